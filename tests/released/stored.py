@@ -1,7 +1,8 @@
 """Have a release write what its users store, and note what it reads there.
 
 To add a release, put plans into VERSION/stored/plans, with ids.toml among them. Then run this file with the argument
-VERSION, with that release on PYTHONPATH and a `vllm` program on PATH.
+VERSION, with that release on PYTHONPATH and a `vllm` program on PATH. A release that changed only the proxy's folder
+needs no plans: give `--proxy-only` as well.
 """
 
 import hashlib
@@ -23,7 +24,9 @@ from swarm.cli.group import swarm as swarm_command
 from swarm.record import open_run
 
 SWARM = [sys.executable, "-m", "swarm"]
-RUNS = ("chat", "responses", "proxy")
+LAB = "lab serve --port 0 --rate 0.5 --step-ms 1 --tokens-per-step 32 --lockstep"
+SMALL = "--agents 2 --prefix-tokens 0 --ramp 0 --backoff-scale 0 --attempts 2"
+RUNS = ("chat", "responses", "proxy", "restarted")
 EXPERIMENTS = ("finished", "unfinished", "export")
 COUNTS = ("attempts", "symptoms", "causes", "agents", "by_step", "scripted")
 RECORD = ("agent", "symptom", "cause", "finish_reason")
@@ -45,9 +48,11 @@ def digest(data):
 
 
 def attempt_row(attempt):
-    exchange = attempt.exchange()
-    facts = [attempt.agent, attempt.step, attempt.retry, attempt.started, attempt.ended, exchange.api, exchange.status]
-    return " ".join(map(str, [*facts, *map(digest, [exchange.request, exchange.response, attempt.generated.encode()])]))
+    facts = [attempt.agent, attempt.step, attempt.retry, attempt.started, attempt.ended]
+    if exchange := attempt.exchange():
+        bodies = [exchange.request, exchange.response, attempt.generated.encode()]
+        facts += [exchange.api, exchange.status, *map(digest, bodies)]
+    return " ".join(map(str, facts))
 
 
 def read_run(name):
@@ -81,7 +86,8 @@ def read_plan(name):
 def readers():
     """For each thing in the current folder, the function that reads it."""
     plans = sorted(map(str, Path("plans").glob("*.toml")))
-    return dict.fromkeys(RUNS, read_run) | dict.fromkeys(EXPERIMENTS, read_study) | dict.fromkeys(plans, read_plan)
+    known = dict.fromkeys(RUNS, read_run) | dict.fromkeys(EXPERIMENTS, read_study) | dict.fromkeys(plans, read_plan)
+    return {name: read for name, read in known.items() if Path(name).exists()}
 
 
 def _swarm(line):
@@ -102,14 +108,21 @@ def _url(lines):
     return next(word for line in lines for word in line.split() if word.startswith("http://"))
 
 
+def _write_restarted():
+    with _until_interrupted(LAB) as output:
+        line = f"proxy --upstream {_url(output)} --port 0 --no-repairs --out restarted --keep failures --sample 0.2"
+        for api in ("chat", "responses"):
+            with _until_interrupted(line) as proxy:
+                _swarm(f"run --endpoint {_url(proxy)} {SMALL} --api {api} --no-token-ids --out unkept/{api}")
+
+
 def _write():
-    small = "--agents 2 --prefix-tokens 0 --ramp 0 --backoff-scale 0 --attempts 2"
-    with _until_interrupted("lab serve --port 0 --rate 0.5 --step-ms 1 --tokens-per-step 32 --lockstep") as output:
+    with _until_interrupted(LAB) as output:
         url = _url(output)
-        _swarm(f"run --endpoint {url} {small} --out chat")
-        _swarm(f"run --endpoint {url} {small} --api responses --no-stream --out responses")
+        _swarm(f"run --endpoint {url} {SMALL} --out chat")
+        _swarm(f"run --endpoint {url} {SMALL} --api responses --no-stream --out responses")
         with _until_interrupted(f"proxy --upstream {url} --port 0 --no-repairs --out proxy") as proxy:
-            _swarm(f"run --endpoint {_url(proxy)} {small} --no-token-ids --out unkept")
+            _swarm(f"run --endpoint {_url(proxy)} {SMALL} --no-token-ids --out unkept/proxy")
         _swarm(f"parity --engine {url} --api chat --case one-call --case id-sanitised --out parity")
     with _until_interrupted("experiment plans/ids.toml --out finished", "stderr") as output:
         finished_runs = (line for line in output if "first attempts" in line)
@@ -117,14 +130,16 @@ def _write():
             next(finished_runs)
     shutil.copytree("finished", "unfinished")
     _swarm("experiment plans/ids.toml --out finished")
-    _swarm("report finished --out unkept --export export")
+    _swarm("report finished --out unkept/report --export export")
 
 
-def main(version):
+def main(version, *flags):
     home = Path(__file__).resolve().with_name(version)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        shutil.copytree(home / "stored" / "plans", "plans")
-        _write()
+        _write_restarted()
+        if "--proxy-only" not in flags:
+            shutil.copytree(home / "stored" / "plans", "plans")
+            _write()
         # Logs name the machine's paths, and reports are made anew.
         unkept = shutil.ignore_patterns("unkept", "engines", ".lock", "findings.*", "*.png", "*.svg", "*.html")
         shutil.copytree(scratch, home / "stored", ignore=unkept, dirs_exist_ok=True)
@@ -134,4 +149,4 @@ def main(version):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

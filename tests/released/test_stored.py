@@ -15,6 +15,9 @@ from experiments.runner.runner import run_experiment
 from tests.released import stored
 
 READ = {file.parent.name: json.loads(file.read_bytes()) for file in Path(__file__).parent.glob("*/read.json")}
+with_experiments = pytest.mark.parametrize(
+    "release", [name for name in READ if "finished" in READ[name]], indirect=True
+)
 
 
 @pytest.fixture(params=sorted(READ))
@@ -40,6 +43,7 @@ def test_folders_and_plans_read_as_they_did(release):
     assert list(changes(READ[release], {name: read(name) for name, read in stored.readers().items()})) == []
 
 
+@with_experiments
 def test_an_experiment_and_its_export_give_the_same_report(release):
     whole, compact = (stored.printed("report", name, "--out", f"{name}-report") for name in ("finished", "export"))
     assert (whole["reproduced"], whole["example"]["cause"]) == (True, "bad_call_id")
@@ -47,6 +51,7 @@ def test_an_experiment_and_its_export_give_the_same_report(release):
     assert compact["outcomes"] == whole["outcomes"]
 
 
+@with_experiments
 def test_an_unfinished_experiment_resumes_with_its_plan(release, stand_in):
     before = read_experiment(Path("unfinished")).runs
     attempts = {run.folder: stored.read_run(f"unfinished/{run.folder}") for run in before.values()}
@@ -59,6 +64,7 @@ def test_an_unfinished_experiment_resumes_with_its_plan(release, stand_in):
     assert {folder: stored.read_run(f"unfinished/{folder}") for folder in attempts} == attempts
 
 
+@with_experiments
 def test_parity_results_open_whole(release):
     data = Path("parity/parity.json").read_bytes()
     matrix = msgspec.json.decode(data, type=Matrix)
