@@ -1,5 +1,1 @@
 """Tables, statistics, plots and reports."""
-
-from swarm.aliases import keep_released_names
-
-keep_released_names()

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import msgspec
 
 from swarm.agents.settings import RunSettings
-from swarm.fix.repairs import REPAIRS
-from swarm.fix.settings import ProxySettings
 from swarm.record import RunInfo
+from swarm.repairs import REPAIRS
+from swarm.repairs.settings import ProxySettings
 from swarm.text import one_line
 
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()

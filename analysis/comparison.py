@@ -9,10 +9,10 @@ import msgspec
 from analysis.design import Design
 from analysis.experiment_folder import Check
 from analysis.questions import Question, arm_questions, interaction_questions, main_effect_questions
-from analysis.statistics.holm import holm
-from analysis.statistics.paired import Estimate, Unit, paired_estimate
-from analysis.statistics.rates import Count, clustered_interval, mean_rate, total
-from analysis.statistics.sign_flip import smallest_p
+from swarm.stats.holm import holm
+from swarm.stats.paired import Estimate, Unit, paired_estimate
+from swarm.stats.rates import Count, clustered_interval, mean_rate, total
+from swarm.stats.sign_flip import smallest_p
 
 Counts = Mapping[tuple[int, str], Count]
 """By block and arm. A run without requests has no entry."""

@@ -11,8 +11,8 @@ from pathlib import Path
 from analysis.comparison import Counts
 from analysis.design import Arm, Design
 from analysis.experiment_folder import Check
-from analysis.statistics.rates import Count
 from swarm.errors import SwarmError
+from swarm.stats.rates import Count
 
 COLUMNS = ("block", "arm", "failures", "requests")
 MOST_BYTES = 5_000_000

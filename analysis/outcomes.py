@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from analysis.comparison import Counts
-from analysis.statistics.rates import Count
 from analysis.tally import RunTally
 from swarm.diagnose import INFRASTRUCTURE
+from swarm.stats.rates import Count
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from analysis.design import Design
 from analysis.questions import Question, deciding_questions
-from analysis.statistics.betting import e_value, wealth
-from analysis.statistics.sign_flip import smallest_p
-from analysis.statistics.simulation import Swarm
+from swarm.stats.betting import e_value, wealth
+from swarm.stats.sign_flip import smallest_p
+from swarm.stats.simulation import Swarm
 
 POWER = 0.8
 ASSUMED_RATE = 0.15

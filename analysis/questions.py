@@ -8,7 +8,7 @@ from typing import Literal
 
 from analysis.design import Arm, Design
 from analysis.experiment_folder import Check
-from analysis.factors import ID_REPAIRS, REMEDY, THROUGH_PROMPT, THROUGH_REQUEST
+from swarm.diagnose.factors import ID_REPAIRS, REMEDY, THROUGH_PROMPT, THROUGH_REQUEST
 
 Pair = tuple[Arm, Arm]
 _REASONING_DROPPED = "the server dropped the reasoning sent in this format, so the model never saw it"

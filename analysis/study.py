@@ -9,10 +9,10 @@ from analysis.comparison import Comparison, compare_counts
 from analysis.design import Design
 from analysis.experiment_folder import Check, ExperimentFolder
 from analysis.outcomes import THINK_ONLY_STOPS, Outcome
-from analysis.statistics.rates import Count, clustered_interval
 from analysis.tally import Example, RunTally, Timeline
 from swarm.diagnose import INFRASTRUCTURE, Cause
 from swarm.record import Table
+from swarm.stats.rates import Count, clustered_interval
 
 
 @dataclass(kw_only=True)

@@ -9,20 +9,13 @@ from typing import NamedTuple
 import msgspec
 
 from analysis.experiment_folder import Load
-from analysis.statistics.rates import Count
-from swarm.diagnose import (
-    INFRASTRUCTURE,
-    Cause,
-    Decoder,
-    Dialect,
-    JudgedAttempt,
-    Symptom,
-    detect_dialect,
-    judge_recording,
-)
+from swarm.diagnose import INFRASTRUCTURE, Cause, Decoder, JudgedAttempt, Symptom, judge_recording
 from swarm.diagnose.verdicts import recorded_dialect
 from swarm.errors import SwarmError
+from swarm.formats import Format
+from swarm.formats.detection import detect_format
 from swarm.record import Attempt, Recording
+from swarm.stats.rates import Count
 from swarm.text import printable
 
 FAULTS: frozenset[Symptom] = frozenset(
@@ -194,10 +187,10 @@ def read_recording(recording: Recording, block: int, arm: str, decoder: Decoder 
     )
 
 
-def _ids_of(attempt: Attempt, dialect: Dialect | None, *, reads_history: bool) -> tuple[bool | None, bool]:
+def _ids_of(attempt: Attempt, dialect: Format | None, *, reads_history: bool) -> tuple[bool | None, bool]:
     """The last two fields of an `AttemptKind`."""
-    dialect = dialect or detect_dialect(attempt.reply.model, attempt.generated if reads_history else None)
-    known = bool(dialect and dialect.format and any(form.id for form in dialect.format.calls))
+    dialect = dialect or detect_format(attempt.reply.model, attempt.generated if reads_history else None)
+    known = bool(dialect and any(form.id for form in dialect.calls))
     if not reads_history or (dialect and not known):
         return (False if reads_history else None), known
     try:

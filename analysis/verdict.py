@@ -13,12 +13,12 @@ from typing import TypeAlias
 import msgspec
 
 from analysis.comparison import Comparison, Contrast
-from analysis.factors import ID_REPAIRS, REMEDY, Party, party_of
 from analysis.outcomes import FAULTY_REPLIES, THINK_ONLY_STOPS
 from analysis.questions import deciding_questions
 from analysis.study import Study
 from analysis.tally import AttemptKind
 from swarm.diagnose import CAUSES, Cause, Culprit
+from swarm.diagnose.factors import ID_REPAIRS, REMEDY, Party, party_of
 
 Mechanism: TypeAlias = str
 """A way of failing: one cause, or several that `CAUSES` puts together."""

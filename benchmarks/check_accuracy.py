@@ -14,11 +14,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from experiments.check.checker import check_server
-from experiments.check.result import ServerCheck
-from experiments.engines import DEFAULT_VERSION, Engine, LabEngine, start_engine
-from experiments.lab.script import LabScript
 from swarm import eventloop
+from swarm.check.checker import check_server
+from swarm.check.result import ServerCheck
+from swarm.engines import DEFAULT_VERSION, Engine, LabEngine, start_engine
+from swarm.lab.script import LabScript
 from swarm.session import Target
 from swarm.wire import Endpoint
 

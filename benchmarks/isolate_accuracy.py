@@ -16,14 +16,6 @@ from typing import Any, TextIO
 import click
 import msgspec
 
-from analysis.factors import Party
-from experiments.engines import Engine, LabEngine, start_engine
-from experiments.isolate.isolation import Job, isolate
-from experiments.isolate.request import RawRequest
-from experiments.isolate.result import NOT_REPRODUCED, Isolation
-from experiments.isolate.settings import IsolateSettings
-from experiments.isolate.sources import Source
-from experiments.lab.script import LabScript
 from replay_formats import (
     Api,
     AssistantTurn,
@@ -38,6 +30,14 @@ from replay_formats import (
 )
 from swarm import eventloop
 from swarm.agents.launcher import Target
+from swarm.diagnose.factors import Party
+from swarm.engines import Engine, LabEngine, start_engine
+from swarm.isolate.isolation import Job, isolate
+from swarm.isolate.request import RawRequest
+from swarm.isolate.result import NOT_REPRODUCED, Isolation
+from swarm.isolate.settings import IsolateSettings
+from swarm.isolate.sources import Source
+from swarm.lab.script import LabScript
 from swarm.record import SCRIPTED_NOTICE
 from swarm.wire import Endpoint
 

@@ -7,7 +7,8 @@ import json
 import time
 from collections.abc import Callable, Iterator
 
-from swarm.diagnose import DIALECTS, judge
+from swarm.diagnose import judge
+from swarm.formats import FORMATS
 from swarm.wire import ReceivedCall, Reply, RequestTerms
 
 SMALL, LARGE = 25_000, 200_000
@@ -29,7 +30,7 @@ def hostile(piece: str, size: int) -> Iterator[tuple[str, Callable[[], object]]]
     yield "reasoning", lambda: judge(Reply(reasoning=flood, finish_reason="stop"), terms=TERMS)
     yield "name", lambda: judge(Reply(calls=[ReceivedCall("", flood, "{}")]), terms=TERMS)
     yield "arguments", lambda: judge(Reply(calls=[call]), terms=TERMS)
-    yield "raw tokens", lambda: judge(Reply(), f"</think>{flood}<|im_end|>", DIALECTS["qwen3.5"], terms=TERMS)
+    yield "raw tokens", lambda: judge(Reply(), f"</think>{flood}<|im_end|>", FORMATS["qwen3.5"], terms=TERMS)
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -17,9 +17,9 @@ from analysis.comparison import Counts, answer, arm_rates, compare_counts
 from analysis.design import Arm, Design
 from analysis.early_stop import reason_to_stop
 from analysis.questions import arm_questions
-from analysis.statistics.binomial import exact_interval
-from analysis.statistics.rates import Count
-from analysis.statistics.simulation import Swarm, vary
+from swarm.stats.binomial import exact_interval
+from swarm.stats.rates import Count
+from swarm.stats.simulation import Swarm, vary
 
 Measures = Iterator[tuple[str, float]]
 SHARE_OF_BLOCKS = "share of the planned blocks run"

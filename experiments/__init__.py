@@ -1,5 +1,1 @@
 """Plans, isolation, parity, and the engines that they run on."""
-
-from swarm.aliases import keep_released_names
-
-keep_released_names()

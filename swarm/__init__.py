@@ -6,18 +6,16 @@ Each name is imported on first use, so that a command loads only what it needs.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from swarm.aliases import keep_released_names
-
 if TYPE_CHECKING:
     from swarm.agents.launcher import run_swarm
     from swarm.agents.settings import RunSettings
     from swarm.diagnose import JudgedAttempt, Summary, Verdict, judge, judge_recording, summarise
     from swarm.errors import SwarmError, UsageError
-    from swarm.fix.proxy import serve_proxy
-    from swarm.fix.settings import ProxySettings
     from swarm.formats import Format
     from swarm.importers.detect import open_recordings
+    from swarm.proxy.server import serve_proxy
     from swarm.record import Attempt, Recording
+    from swarm.repairs.settings import ProxySettings
     from swarm.results import load_results
     from swarm.session import Target, open_session
     from swarm.wire import Endpoint, Exchange, Reply, assemble
@@ -33,8 +31,8 @@ _HOMES = {
     "summarise": "swarm.diagnose",
     "SwarmError": "swarm.errors",
     "UsageError": "swarm.errors",
-    "serve_proxy": "swarm.fix.proxy",
-    "ProxySettings": "swarm.fix.settings",
+    "serve_proxy": "swarm.proxy.server",
+    "ProxySettings": "swarm.repairs.settings",
     "Format": "swarm.formats",
     "open_recordings": "swarm.importers.detect",
     "Attempt": "swarm.record",
@@ -83,6 +81,3 @@ if not TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return __all__
-
-
-keep_released_names()

@@ -8,7 +8,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from experiments.engines import DEFAULT_VERSION
+from swarm.engines import DEFAULT_VERSION
 
 pytest_plugins = ["tests.support.server", "tests.support.engines"]
 

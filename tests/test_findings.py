@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from swarm.fix.cures import measured_cells
+from swarm.repairs.cures import measured_cells
 
 WIRE = pd.read_csv(Path(__file__).parents[1] / "docs" / "findings" / "wire.csv")
 

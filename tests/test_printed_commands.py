@@ -15,13 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from analysis.repeat import repeat_command
-from experiments.engines import GpuEngine, LabEngine
-from experiments.lab.script import BEHAVIOURS, LabScript
 from swarm.agents.settings import RunSettings
 from swarm.cli.group import swarm
 from swarm.cli.lab_options import lab_options
 from swarm.cli.options import take_run_settings
+from swarm.engines import GpuEngine, LabEngine
 from swarm.flags import as_flags, lab_settings
+from swarm.lab.script import BEHAVIOURS, LabScript
 from swarm.record import RunInfo
 from tests.support.command import swarm as run_swarm
 from tests.support.server import chat_answer

@@ -60,8 +60,8 @@ def extended(tmp_path_factory):
 
     add("swarm/wire/apis", "from swarm.wire.apis.chat import ChatApi\n", API, "BetaApi()", r"APIS: .* in \(")
     add(
-        "swarm/fix/repairs",
-        "from swarm.fix.repairs.base import Repair\n",
+        "swarm/repairs",
+        "from swarm.repairs.base import Repair\n",
         REPAIR,
         "CapTemperature()",
         r"REPAIRS: .* = \[",

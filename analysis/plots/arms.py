@@ -9,10 +9,10 @@ from analysis import wording
 from analysis.comparison import Comparison
 from analysis.outcomes import Outcome
 from analysis.plots import style
-from analysis.statistics.rates import total
 from analysis.study import Study
 from analysis.tally import RunTally
 from swarm.diagnose import CAUSES, Cause, Culprit
+from swarm.stats.rates import total
 
 _VERDICT_COLOURS = {
     "differs": style.RED,

@@ -16,10 +16,10 @@ from analysis.comparison import Comparison
 from analysis.design import Arm
 from analysis.outcomes import THINK_ONLY_STOPS, Outcome
 from analysis.plots import style
-from analysis.statistics.rates import Count, clustered_interval, total
 from analysis.study import Study
 from analysis.tally import FAULTS, MOST_SPANS, Timeline, TimelineSpan
 from swarm.diagnose import INFRASTRUCTURE
+from swarm.stats.rates import Count, clustered_interval, total
 
 _SERIES_COLOURS = (style.BLUE, style.RED, style.GREEN, style.ORANGE, style.PINK, style.SKY)
 _SPAN_COLOURS = {

@@ -6,11 +6,11 @@ from typing import Literal
 
 import msgspec
 
-from analysis.factors import REMEDY, Party
 from analysis.outcomes import THINK_ONLY_STOPS
 from analysis.study import Study
 from analysis.verdict import StudyConclusion
 from swarm.diagnose import CAUSES
+from swarm.diagnose.factors import REMEDY, Party
 from swarm.diagnose.vocabulary import ISOLATE_COMMAND, PROXY_COMMAND, RECORD_COMMAND
 from swarm.text import inline_code
 

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from analysis import markup, wording
-from analysis.markup import bullets, prose
+from analysis import wording
 from analysis.outcomes import OUTCOMES, THINK_ONLY_STOPS
 from analysis.report.findings import ArmSummary, Findings
 from analysis.tally import Example
 from swarm.diagnose import CAUSE_MEANINGS, Cause, Symptom
 from swarm.record import SCRIPTED_NOTICE, Table
+from swarm.render import markdown as markup
+from swarm.render.markdown import bullets, prose
 from swarm.text import fenced, inline_code
 
 GITHUB_LIMIT = 65_536

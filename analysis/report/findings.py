@@ -8,7 +8,6 @@ import msgspec
 from analysis.comparison import Comparison
 from analysis.design import Arm
 from analysis.experiment_folder import InfrastructureFailure
-from analysis.factors import Party
 from analysis.outcomes import OUTCOMES
 from analysis.report import reasons
 from analysis.report.advice import Advice, advise
@@ -16,6 +15,7 @@ from analysis.study import Study
 from analysis.tally import Example, RunTally
 from analysis.verdict import MECHANISMS, Mechanism, StudyConclusion, conclude
 from swarm.diagnose import Cause, Symptom
+from swarm.diagnose.factors import Party
 from swarm.record import SCRIPTED_NOTICE, Table
 
 

@@ -1,13 +1,13 @@
 """A conclusion in sentences: why it holds, what it rules out, and what was never tried."""
 
 from analysis.comparison import Comparison, Contrast, Rate
-from analysis.factors import Party
 from analysis.outcomes import OUTCOMES, THINK_ONLY_STOPS, TRUNCATED
 from analysis.questions import deciding_questions
 from analysis.study import Study
 from analysis.verdict import MECHANISMS, Effect, Mechanism, StudyConclusion, mechanism_of
 from analysis.wording import level, listed, p_value, percent, points, rate_range
 from swarm.diagnose import CAUSES
+from swarm.diagnose.factors import Party
 from swarm.text import inline_code
 
 # These say more than the meaning of any one of their causes.

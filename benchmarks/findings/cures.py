@@ -7,8 +7,8 @@ import pandas as pd
 
 from analysis.tables import load
 from benchmarks.findings.measure import swarm
-from experiments.lab.script import BEHAVIOURS
-from swarm.fix.cures import TABLE, CureCell
+from swarm.lab.script import BEHAVIOURS
+from swarm.repairs.cures import TABLE, CureCell
 
 
 def cures(work: Path, tables: Path) -> None:

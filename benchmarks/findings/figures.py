@@ -8,7 +8,7 @@ import msgspec
 import pandas as pd
 
 from analysis.tables import load
-from swarm.fix.cures import measured_cells
+from swarm.repairs.cures import measured_cells
 
 _BLOCK = re.compile(r"(<!-- (?:cure )?table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 # What the page discusses, as (label, dialect, API, case). parity.csv has the rest.

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.engines import LabEngine, start_engine
-from experiments.lab.script import LabScript
 from swarm.diagnose import judge_recording, summarise
+from swarm.engines import LabEngine, start_engine
 from swarm.importers.detect import open_recordings
+from swarm.lab.script import LabScript
 from swarm.record import open_run
 
 VERSIONS = ("0.19.1", "0.28.0")

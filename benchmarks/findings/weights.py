@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.findings.measure import run_once
-from experiments.engines import LabEngine, start_engine
 from swarm import eventloop
 from swarm.diagnose import judge_recording
+from swarm.engines import LabEngine, start_engine
 from swarm.record import Attempt, open_run
 from swarm.wire import Endpoint
 from swarm.wire.client import Client

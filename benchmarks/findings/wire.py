@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.engines import LabEngine, start_engine
 from swarm import eventloop
+from swarm.engines import LabEngine, start_engine
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.documents import Json, encode, parse

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.speed import peers
 from benchmarks.speed.paced_server import MODEL
-from experiments.lab.setup import prepare_lab
+from swarm.lab.setup import prepare_lab
 
 SWARM = str(Path(sys.executable).with_name("swarm"))
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from experiments.engines.install import uv_variables
 from swarm.cache import cache_folder, locked
+from swarm.engines.install import uv_variables
 
 PACKAGE = "llama-cpp-python==0.3.38"
 _SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"

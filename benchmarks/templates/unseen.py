@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from swarm.diagnose.dialect import dialect_of
-from swarm.formats import Format, RawCall
+from swarm.formats import Format, RawCall, reader_of
 from swarm.formats.learning import Render, RenderFailed
 from swarm.formats.learning.atoms import common_start
 
@@ -55,7 +54,7 @@ def renders_calls(render: Render) -> bool:
 
 def read_back(format: Format, render: Render, turn: UnseenTurn) -> tuple[str, bool] | None:
     """The turn as a model would write it, and whether it reads back exactly. None if the template has no such turn."""
-    dialect, whole = dialect_of(format), _rendered(render, turn)
+    dialect, whole = format, _rendered(render, turn)
     tail = common_start(_after_question(render, [], asks=True), whole)
     output = whole[len(tail) :]
     calls = [call for call in turn.calls if call[0] in output]
@@ -66,9 +65,9 @@ def read_back(format: Format, render: Render, turn: UnseenTurn) -> tuple[str, bo
     if text and not reasoning and whole == _rendered(render, replace(turn, reasoning=text, text="")):
         reasoning, text = text, ""
     # One template puts the text of a last turn into thinking that it never closes.
-    if not output or (text and output.startswith(text) and dialect.prompt_state(tail) == "opens"):
+    if not output or (text and output.startswith(text) and reader_of(dialect).prompt_state(tail) == "opens"):
         return None
-    read = dialect.read(output, tail)
+    read = reader_of(dialect).read(output, tail)
     is_exact = (read.reasoning.strip(), read.text.strip(), len(read.calls)) == (reasoning, text, len(calls))
     return output, is_exact and all(map(_is_the_call, read.calls, calls))
 

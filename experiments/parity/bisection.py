@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import msgspec
 from packaging.version import InvalidVersion, Version
 
-from experiments.engines import LabEngine
-from experiments.engines.cache import Progress
 from experiments.parity.results import Cell, Matrix, ReleaseChange
 from experiments.parity.runner import ParitySettings, run_engine
+from swarm.engines import LabEngine
+from swarm.engines.cache import Progress
 from swarm.errors import SwarmError, UsageError
 from swarm.text import one_line
 

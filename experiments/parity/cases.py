@@ -7,10 +7,10 @@ from typing import Annotated
 
 import msgspec
 
-from experiments.lab.choice import shipped_dialect
-from experiments.lab.dialects import DIALECTS, LabDialect
-from experiments.lab.solver import Call
 from swarm.formats.patterns import MARKER, fill
+from swarm.lab.choice import shipped_dialect
+from swarm.lab.dialects import DIALECTS, LabDialect
+from swarm.lab.solver import Call
 
 TOKEN_BREAK = "¦"
 """In an output, this ends a token and is not played. Inside a marker, it makes the marker ordinary text."""

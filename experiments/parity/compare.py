@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from swarm.diagnose import Cause, Dialect, Generation, RawCall, Symptom, judge
+from swarm.diagnose import Cause, Symptom, judge
 from swarm.diagnose.calls import same_calls, undelivered
 from swarm.diagnose.symptom import leaked_marker
+from swarm.formats import Format, Generation, RawCall, reader_of
 from swarm.text import one_line
 from swarm.wire import ReceivedCall, Reply, parse_arguments
 
@@ -41,7 +42,7 @@ class Mismatch(NamedTuple):
 
 
 def find_fault(
-    output: str, truncated: bool, dialect: Dialect, reply: Reply, unary: Reply | None = None
+    output: str, truncated: bool, dialect: Format, reply: Reply, unary: Reply | None = None
 ) -> Mismatch | None:
     """None if the reply holds what the model wrote. White space around the text and the reasoning does not count."""
     generation = read_typed(dialect, output)
@@ -59,9 +60,9 @@ def find_fault(
     return Mismatch(kind, _USUAL_CAUSES.get(kind, "parser_dropped"), detail)
 
 
-def read_typed(dialect: Dialect, output: str) -> Generation:
+def read_typed(dialect: Format, output: str) -> Generation:
     """Where a format writes every value as text, one that is JSON has that type: parity declares its tools so."""
-    generation = dialect.read(output)
+    generation = reader_of(dialect).read(output)
     return replace(generation, calls=tuple(map(_typed, generation.calls)))
 
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
-from experiments.engines.sglang.vocabulary import token_names
-from experiments.lab.script import MODEL_FAILED, Dictation
-from experiments.lab.setup import CONTEXT_TOKENS
-from experiments.lab.vocabulary import byte_spelling
 from experiments.parity.cases import TOKEN_BREAK, Sizes
 from experiments.parity.compare import Mismatch, find_fault, read_typed
 from replay_formats import ReplayFormat, RequestOptions, UserMessage
-from swarm.diagnose import Dialect
+from swarm.engines.sglang.vocabulary import token_names
 from swarm.errors import SwarmError
+from swarm.formats import Format
+from swarm.lab.script import MODEL_FAILED, Dictation
+from swarm.lab.setup import CONTEXT_TOKENS
+from swarm.lab.vocabulary import byte_spelling
 from swarm.text import one_line
 from swarm.wire import Reply, assemble, parse_arguments
 from swarm.wire.apis import AgentApiName, agent_api
@@ -77,7 +77,7 @@ class Probe:
     """Talks to one lab. `replies` is the lab itself, or a proxy in front of it."""
 
     def __init__(
-        self, lab: Client, replies: Client, model: str, dialect: Dialect, source: type[TokenSource] = VllmTokens
+        self, lab: Client, replies: Client, model: str, dialect: Format, source: type[TokenSource] = VllmTokens
     ) -> None:
         self.dialect, self.source = dialect, source
         self.requests = 0
@@ -167,7 +167,7 @@ def _starts_character(token: Token) -> bool:
     return token.spelling[0] & 0xC0 != 0x80
 
 
-def _tools_for(dialect: Dialect, output: str) -> Sequence[dict[str, Any]]:
+def _tools_for(dialect: Format, output: str) -> Sequence[dict[str, Any]]:
     """Declare the tools that the output calls, and always one: vLLM runs its tool parser only when there is one."""
     arguments: dict[str, list[object]] = {}
     for call in read_typed(dialect, output).calls:

@@ -10,24 +10,23 @@ from typing import Any, Literal
 
 import msgspec
 
-from experiments.engines import Engine, EngineError, LabEngine, UrlEngine, start_engine
-from experiments.engines.backends import backend_named
-from experiments.engines.cache import Progress, quiet
-from experiments.engines.vllm import VLLM
-from experiments.lab.choice import ModelChoice, choose_dialect, shipped_dialect
-from experiments.lab.dialects import LabDialect
 from experiments.parity.cases import Case
 from experiments.parity.cell import CellOptions, fill_cell
 from experiments.parity.groupings import GroupingOptions
 from experiments.parity.probe import ParityApi, Probe
 from experiments.parity.results import Cell, Matrix, Pass
 from swarm import eventloop
-from swarm.diagnose.dialect import dialect_of
+from swarm.engines import Engine, EngineError, LabEngine, UrlEngine, start_engine
+from swarm.engines.backends import backend_named
+from swarm.engines.cache import Progress, quiet
+from swarm.engines.vllm import VLLM
 from swarm.errors import SwarmError
-from swarm.fix.proxy import serve_proxy
-from swarm.fix.settings import NO_REPAIRS
 from swarm.formats import FORMATS
+from swarm.lab.choice import ModelChoice, choose_dialect, shipped_dialect
+from swarm.lab.dialects import LabDialect
+from swarm.proxy.server import serve_proxy
 from swarm.record.types import LAB_MODEL_PREFIX
+from swarm.repairs.settings import NO_REPAIRS
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.documents import json_object
@@ -151,7 +150,7 @@ async def run_pass(engine: Engine, settings: ParitySettings, matrix: Matrix, pro
         if source.engine != VLLM.title:
             matrix.notice = matrix.notice.replace(VLLM.title, "the engine")
         cells = _blank_cells(engine.spec, version or "", dialect, settings)
-        probe = Probe(lab, replies, family.served_name, dialect_of(family.format), type(source))
+        probe = Probe(lab, replies, family.served_name, family.format, type(source))
         options = CellOptions(
             settings.groupings, settings.shrink, sizes_shown=not {"unary", "rescue"} & {*settings.fixes}
         )

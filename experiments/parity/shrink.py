@@ -7,8 +7,7 @@ from experiments.parity.cases import Sizes
 from experiments.parity.compare import read_typed
 from experiments.parity.groupings import SHORT_TOKENS
 from experiments.parity.probe import Output, ParityApi, PlayedOutput, Probe, Token
-from swarm.diagnose import Generation
-from swarm.formats import Format
+from swarm.formats import Format, Generation
 from swarm.formats.patterns import SLOT, has_markup
 from swarm.wire import parse_arguments
 
@@ -56,8 +55,10 @@ class _Shrinker:
         self.best = failure
         self._probe, self._api = probe, api
         self._budget = _BUDGET
-        format = probe.dialect.format
-        self._markers = {marker.encode() for marker in (*probe.dialect.markers, *(format.tags if format else ()))}
+        format = probe.dialect
+        self._markers = {
+            marker.encode() for marker in (*probe.dialect.control_markers, *(format.tags if format else ()))
+        }
         self._markup = _markup_of(format) if format else []
 
     async def drop_calls(self) -> None:

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from experiments.lab.dialects import DIALECTS, LabDialect
 from experiments.parity.cases import Case, built_in_cases
-from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, detect_dialect, dialect_named, judge_recording, load_decoder
-from swarm.diagnose.dialect import dialect_of
+from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, judge_recording, load_decoder
 from swarm.errors import SwarmError, UsageError
+from swarm.formats import format_named
+from swarm.formats.detection import detect_format
 from swarm.importers.detect import open_recordings
+from swarm.lab.dialects import DIALECTS, LabDialect
 from swarm.validation import convert, suggest
 
 _MAX_FILE_BYTES = 16 * 2**20
@@ -68,7 +69,7 @@ def _replayable(attempts: Iterator[JudgedAttempt]) -> Iterator[JudgedAttempt]:
 
 def _case_of(judged: JudgedAttempt, name: str, where: str) -> Case:
     reply, generated = judged.attempt.reply, judged.attempt.generated or ""
-    dialect = detect_dialect(reply.model, generated)
+    dialect = detect_format(reply.model, generated)
     fields = {
         "name": name,
         "output": generated,
@@ -102,9 +103,9 @@ def _settled(case: Case, chosen: Sequence[str], learned: LabDialect | None) -> C
     """Give a case its dialect: its own, the one that was chosen, or what its markers show. The lab ends the turn."""
     shown = "kimi-k3" if "<|sep|>" in case.output else "qwen3" if "<tool_call>" in case.output else "kimi-k2"
     if learned and learned.format:
-        dialect = dialect_of(learned.format)
+        dialect = learned.format
     else:
-        dialect = dialect_named(case.dialect or (chosen[0] if len(chosen) == 1 else shown))
+        dialect = format_named(case.dialect or (chosen[0] if len(chosen) == 1 else shown))
     end_token = dialect.end_token_of(case.output)
     output = case.output.rstrip().removesuffix(end_token) if end_token else case.output
     return msgspec.structs.replace(case, dialect=dialect.name, output=output)

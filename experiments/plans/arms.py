@@ -12,17 +12,17 @@ import msgspec
 from msgspec.structs import replace
 
 from analysis.design import Arm
-from experiments.engines import DEFAULT_VERSION, EngineSpec, GpuEngine, LabEngine, UrlEngine
-from experiments.engines.backends import backend_named
-from experiments.engines.specs import split_flags
-from experiments.lab.choice import DEFAULT_DIALECT, MODEL_SOURCES
-from experiments.lab.script import LabScript
-from experiments.lab.weights import SMALL_PROFILE
 from experiments.plans.engines import beside, find_engine, model_beside
 from experiments.plans.fixes import FIXES
 from experiments.plans.fixes import ArmFix as ArmFix
 from swarm.agents.settings import RunSettings
+from swarm.engines import DEFAULT_VERSION, EngineSpec, GpuEngine, LabEngine, UrlEngine
+from swarm.engines.backends import backend_named
+from swarm.engines.specs import split_flags
 from swarm.errors import UsageError
+from swarm.lab.choice import DEFAULT_DIALECT, MODEL_SOURCES
+from swarm.lab.script import LabScript
+from swarm.lab.weights import SMALL_PROFILE
 from swarm.record.types import LAB_MODEL_PREFIX
 from swarm.validation import convert, suggest
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from experiments.engines import EngineSpec, GpuEngine, LabEngine, UrlEngine, parse_engine
-from experiments.engines.backends import DEFAULT_BACKEND, backend_named
-from experiments.engines.specs import split_flags
-from experiments.lab.choice import MODEL_SOURCES
+from swarm.engines import EngineSpec, GpuEngine, LabEngine, UrlEngine, parse_engine
+from swarm.engines.backends import DEFAULT_BACKEND, backend_named
+from swarm.engines.specs import split_flags
 from swarm.errors import UsageError
 from swarm.formats.hub import is_model_id
+from swarm.lab.choice import MODEL_SOURCES
 from swarm.validation import convert, suggest
 
 _KINDS: dict[str, type[EngineSpec]] = {"lab": LabEngine, "gpu": GpuEngine, "url": UrlEngine}

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec.structs import replace
 
-from swarm.fix.repairs import REPAIRS, SERVER_FILES
-from swarm.fix.settings import NO_REPAIRS, ProxySettings, with_repairs
+from swarm.repairs import REPAIRS, SERVER_FILES
+from swarm.repairs.settings import NO_REPAIRS, ProxySettings, with_repairs
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 from analysis.experiment_folder import FinishedRun
-from experiments.engines import GpuEngine, UrlEngine
 from experiments.plans.plan import Plan
 from experiments.runner.pool import EngineSlots, engines_fit
 from experiments.runner.schedule import groups
+from swarm.engines import GpuEngine, UrlEngine
 
 
 def forecast_gpu_hours(

@@ -9,11 +9,11 @@ from packaging.version import Version
 from analysis.experiment_folder import Check
 from replay_formats import AssistantTurn, Conversation, ToolCall, ToolResult, UserMessage
 from replay_formats.conversation import ReasoningField
+from swarm.agents.clients import prepare_client
 from swarm.agents.launcher import Target
 from swarm.agents.requests import RequestBuilder, earlier_turns
 from swarm.agents.settings import RunSettings
 from swarm.agents.tasks import generate
-from swarm.clients import prepare_client
 from swarm.errors import SwarmError
 from swarm.wire import Reply, assemble
 from swarm.wire.apis import CHAT, agent_api

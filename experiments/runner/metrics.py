@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from analysis.experiment_folder import Load
-from experiments.engines.backends import BACKENDS
+from swarm.engines.backends import BACKENDS
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 

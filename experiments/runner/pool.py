@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from experiments.engines import Engine, EngineSpec, GpuEngine, LabEngine, start_engine
-from experiments.engines.cache import Progress
-from experiments.engines.gpus import pick_gpus
 from experiments.plans.arms import PlannedArm
+from swarm.engines import Engine, EngineSpec, GpuEngine, LabEngine, start_engine
+from swarm.engines.cache import Progress
+from swarm.engines.gpus import pick_gpus
 
 
 @dataclass

@@ -5,16 +5,16 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from experiments.engines import GpuEngine, UrlEngine
-from experiments.engines.backends import backend_named
-from experiments.engines.cache import Progress
-from experiments.engines.gpus import require_gpus, visible_gpus
-from experiments.engines.specs import find_executable
 from experiments.plans.plan import Plan
 from swarm import eventloop
+from swarm.agents.clients import prepare_client
 from swarm.agents.launcher import check_inputs
 from swarm.agents.settings import RunSettings
-from swarm.clients import prepare_client
+from swarm.engines import GpuEngine, UrlEngine
+from swarm.engines.backends import backend_named
+from swarm.engines.cache import Progress
+from swarm.engines.gpus import require_gpus, visible_gpus
+from swarm.engines.specs import find_executable
 from swarm.session.setup_check import choose_model, list_models
 from swarm.wire import Endpoint
 from swarm.wire.client import Client

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
-from experiments.engines import GpuEngine
-from experiments.engines.backends import backend_named
-from experiments.engines.cache import Progress
-from experiments.engines.install import ensure_engine
-from experiments.engines.model_files import MissingModelError, fetch_model_files, find_model_files
 from experiments.plans.estimate import plan_cost
 from experiments.plans.plan import Plan
 from experiments.runner.checks.outlook import Managed, Outlook, merged
 from experiments.runner.checks.serve_lines import by_parser, check_serve_lines
 from experiments.runner.checks.survey import managed_engines, run_preflight
+from swarm.engines import GpuEngine
+from swarm.engines.backends import backend_named
+from swarm.engines.cache import Progress
+from swarm.engines.install import ensure_engine
+from swarm.engines.model_files import MissingModelError, fetch_model_files, find_model_files
 from swarm.errors import SwarmError, UsageError
 
 _PARSER_SECONDS = 600

@@ -19,7 +19,6 @@ from analysis.experiment_folder import (
     read_experiment,
     write_experiment,
 )
-from experiments.engines import Engine, EngineError, GpuEngine
 from experiments.plans.plan import Plan
 from experiments.runner.gpu_hours import forecast_gpu_hours
 from experiments.runner.pool import EnginePool, EngineSlots, engines_fit
@@ -29,6 +28,7 @@ from experiments.runner.schedule import Trial, groups
 from experiments.runner.trial import check_trial, run_trial
 from swarm import eventloop
 from swarm.diagnose import Summary
+from swarm.engines import Engine, EngineError, GpuEngine
 from swarm.errors import SwarmError, UsageError
 
 TRIES = 3

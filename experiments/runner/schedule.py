@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from experiments.engines import EngineSpec, LabEngine
 from experiments.plans.arms import PlannedArm
 from experiments.plans.plan import MAX_BLOCKS, Plan
 from swarm.agents.settings import RunSettings
+from swarm.engines import EngineSpec, LabEngine
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,17 @@ from pathlib import Path
 import msgspec
 
 from analysis.experiment_folder import Check, FinishedRun
-from experiments.engines import Engine, LabEngine
 from experiments.plans.fixes import FIXES
 from experiments.runner.manipulation import check_arm
 from experiments.runner.metrics import sampling
 from experiments.runner.schedule import Trial
+from swarm.agents.clients import run_client
 from swarm.agents.launcher import Target, run_swarm
 from swarm.agents.observer import Observer
-from swarm.clients import run_client
 from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, Summary
+from swarm.engines import Engine, LabEngine
 from swarm.errors import SwarmError
-from swarm.fix.proxy import serve_proxy
+from swarm.proxy.server import serve_proxy
 from swarm.record import AgentOutcome
 from swarm.wire import Endpoint
 from swarm.wire.client import Client

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Meta
 
 from replay_formats import PROFILES, FailedThinking, Ids, Profile, Provider, Ramp, Reasoning, ThinkingKeep
-from swarm.diagnose import dialect_named
 from swarm.errors import UsageError
+from swarm.formats import format_named
 from swarm.validation import suggest
 from swarm.wire.apis import AgentApiName
 
@@ -76,7 +76,7 @@ class RunSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             raise ValueError("`folder` needs `tasks`, since the generated tasks are about the generated code base")
         try:
             if self.dialect:
-                dialect_named(self.dialect)
+                format_named(self.dialect)
         except UsageError as error:
             raise ValueError(str(error)) from None
 

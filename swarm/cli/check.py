@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from experiments.check.budget import MAX_REQUESTS
-from experiments.check.checker import DEFAULT_MAX_TOKENS, DEFAULT_TIMEOUT, check_server
-from experiments.check.markdown import as_markdown
 from swarm import eventloop
+from swarm.check.budget import MAX_REQUESTS
+from swarm.check.checker import DEFAULT_MAX_TOKENS, DEFAULT_TIMEOUT, check_server
+from swarm.check.markdown import as_markdown
 from swarm.cli.check_view import show_check
 from swarm.cli.options import GATE_TRIPPED, json_option, new_folder
 from swarm.cli.terminal import print_json, progress, tell

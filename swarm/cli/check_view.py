@@ -6,11 +6,11 @@ from pathlib import Path
 
 from rich.text import Text
 
-from experiments.check import wording
-from experiments.check.result import CHECK_CAUSES, CheckLine, ServerCheck
-from experiments.isolate.handover import SCRIPT_FILE
+from swarm.check import wording
+from swarm.check.result import CHECK_CAUSES, CheckLine, ServerCheck
 from swarm.cli.terminal import show
 from swarm.flags import command_line
+from swarm.isolate.handover import SCRIPT_FILE
 from swarm.text import one_line
 from swarm.wire import Endpoint
 from swarm.wire.apis import AGENT_APIS

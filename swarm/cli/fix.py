@@ -9,9 +9,9 @@ from click.core import ParameterSource
 from swarm.cli.terminal import show, show_table
 from swarm.diagnose import CAUSES, Cause, summarise
 from swarm.errors import UsageError
-from swarm.fix.cures import USES, measured_cells, rate_cures
-from swarm.fix.drop_ins import FixKind, write_fix
-from swarm.fix.repairs import SERVER_FILES
+from swarm.repairs import SERVER_FILES
+from swarm.repairs.cures import USES, measured_cells, rate_cures
+from swarm.repairs.drop_ins import FixKind, write_fix
 from swarm.validation import suggest
 
 _KINDS = "\n".join(f"{name:10}  {file.summary}" for name, file in SERVER_FILES.items())

@@ -11,10 +11,10 @@ from swarm.cli.format_options import format_options
 from swarm.cli.options import apply_gate, fail_above_option, json_option
 from swarm.cli.summary_view import show_attempt, show_next_steps, show_notes, show_summary
 from swarm.cli.terminal import print_json, show, show_table
-from swarm.diagnose import DIALECTS, JudgedAttempt, Summary, judge_recording, load_decoder
+from swarm.diagnose import JudgedAttempt, Summary, judge_recording, load_decoder
 from swarm.diagnose.breakdown import Breakdown, Rows
-from swarm.diagnose.dialect import dialect_of
 from swarm.errors import UsageError
+from swarm.formats import FORMATS
 from swarm.formats.sources import find_format
 from swarm.importers.detect import open_recordings
 from swarm.importers.piped import open_piped
@@ -30,7 +30,7 @@ _STDIN = Path("-")
 @click.option(
     "--tokenizer", metavar="PATH|ID", help="tokenizer.json, tiktoken.model, their folder, or a Hugging Face id."
 )
-@click.option("--dialect", type=click.Choice(sorted(DIALECTS)), help="The model's family. Default: detect it.")
+@click.option("--dialect", type=click.Choice(sorted(FORMATS)), help="The model's family. Default: detect it.")
 @format_options
 @click.option("--show", "number", type=click.IntRange(min=1), metavar="N", help="Show attempt N in full.")
 @fail_above_option
@@ -64,7 +64,7 @@ def command(
         raise UsageError("Give --dialect, or one of --format and --chat-template.")
     decoder = load_decoder(tokenizer) if tokenizer else None
     found = None if dialect else find_format(format_file=format_file, chat_template=chat_template, tokenizer=tokenizer)
-    family = dialect_of(found) if found else dialect
+    family = found or dialect
     summary, breakdown, tables = Summary(), Breakdown(), list[Table]()
     records, chosen = list[dict[str, Any]](), None
     for recording in joined(_recordings(paths)):

@@ -12,12 +12,6 @@ import click
 import msgspec
 from rich.text import Text
 
-from experiments.isolate import tables
-from experiments.isolate.isolation import REPLAYS_FOLDER, Job, Watcher, isolate
-from experiments.isolate.result import Isolation
-from experiments.isolate.settings import IsolateSettings
-from experiments.isolate.sources import Source, open_source
-from experiments.isolate.trials import ReplayArm
 from swarm import eventloop
 from swarm.agents.launcher import Target
 from swarm.cli.format_options import format_options
@@ -26,8 +20,16 @@ from swarm.cli.options import Command, json_option, new_folder
 from swarm.cli.sections import Section, SectionedCommand
 from swarm.cli.summary_view import show_attempt
 from swarm.cli.terminal import print_json, progress, show, show_table, tell
-from swarm.diagnose import DIALECTS, INFRASTRUCTURE, JudgedAttempt, detect_dialect, load_decoder
+from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, load_decoder
 from swarm.errors import SwarmError, UsageError
+from swarm.formats import FORMATS
+from swarm.formats.detection import detect_format
+from swarm.isolate import tables
+from swarm.isolate.isolation import REPLAYS_FOLDER, Job, Watcher, isolate
+from swarm.isolate.result import Isolation
+from swarm.isolate.settings import IsolateSettings
+from swarm.isolate.sources import Source, open_source
+from swarm.isolate.trials import ReplayArm
 from swarm.record import SCRIPTED_NOTICE
 from swarm.text import printable
 from swarm.wire import Endpoint
@@ -83,7 +85,7 @@ _SECTIONS = (
     "--tokenizer", metavar="PATH|ID", help="The model's folder or Hugging Face id, for its tokens and its format."
 )
 @format_options
-@click.option("--dialect", type=click.Choice(list(DIALECTS)), help="The model's family. Default: detected.")
+@click.option("--dialect", type=click.Choice(list(FORMATS)), help="The model's family. Default: detected.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 86_400, min_open=True),
@@ -135,7 +137,7 @@ def command(
 
 
 def _dialect_of(source: Source) -> str | None:
-    dialect = detect_dialect(source.model)
+    dialect = detect_format(source.model)
     return dialect.name if dialect else None
 
 

@@ -5,14 +5,14 @@ import time
 
 import click
 
-from experiments.engines import DEFAULT_VERSION, LabEngine
-from experiments.engines.backends import DEFAULT_BACKEND, backend_named
-from experiments.engines.cache import Environment, list_environments, remove_environment
-from experiments.engines.install import ensure_environment
-from experiments.engines.specs import parse_release
 from swarm.cache import cache_folder
 from swarm.cli.lab_options import LabOptions, lab_options, running_lab, source_options
 from swarm.cli.terminal import print_json, show, show_table, tell
+from swarm.engines import DEFAULT_VERSION, LabEngine
+from swarm.engines.backends import DEFAULT_BACKEND, backend_named
+from swarm.engines.cache import Environment, list_environments, remove_environment
+from swarm.engines.install import ensure_environment
+from swarm.engines.specs import parse_release
 from swarm.errors import UsageError
 from swarm.formats import FORMATS
 from swarm.record.types import SCRIPTED_NOTICE

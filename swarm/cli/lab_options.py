@@ -11,15 +11,15 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from experiments.engines import DEFAULT_VERSION, Engine, EngineError, LabEngine, UrlEngine, parse_engine, start_engine
-from experiments.engines.specs import split_flags
-from experiments.lab.choice import MODEL_SOURCES
-from experiments.lab.script import BEHAVIOURS, LabScript
-from experiments.lab.weights import SMALL_PROFILE
 from swarm.cli.terminal import tell
+from swarm.engines import DEFAULT_VERSION, Engine, EngineError, LabEngine, UrlEngine, parse_engine, start_engine
+from swarm.engines.specs import split_flags
 from swarm.errors import SwarmError, UsageError
-from swarm.fix.repairs import SERVER_FILES
 from swarm.flags import LAB_FLAGS, flag_of
+from swarm.lab.choice import MODEL_SOURCES
+from swarm.lab.script import BEHAVIOURS, LabScript
+from swarm.lab.weights import SMALL_PROFILE
+from swarm.repairs import SERVER_FILES
 from swarm.validation import convert
 
 _FILE = click.Path(exists=True, dir_okay=False)

@@ -7,11 +7,6 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from experiments.engines import DEFAULT_VERSION, LabEngine, UrlEngine, parse_engine
-from experiments.engines.specs import split_flags
-from experiments.lab.choice import MODEL_SOURCES, ONLY_VOCABULARY, ModelChoice, choose_dialect, learned_dialect
-from experiments.lab.dialects import DIALECTS
-from experiments.lab.vocabulary import VOCABULARY_FILES
 from experiments.parity.baseline import KnownFault, faults_of, mended, read_baseline, write_baseline
 from experiments.parity.bisection import Bisection, parse_range, releases_between
 from experiments.parity.cases import Case, Sizes
@@ -26,9 +21,14 @@ from swarm.cli.lab_options import parser_options, source_options
 from swarm.cli.options import GATE_TRIPPED, json_option, new_folder
 from swarm.cli.parity_view import show_cases, show_matrix
 from swarm.cli.terminal import print_json, tell
+from swarm.engines import DEFAULT_VERSION, LabEngine, UrlEngine, parse_engine
+from swarm.engines.specs import split_flags
 from swarm.errors import SwarmError, UsageError
 from swarm.formats import FORMATS
 from swarm.formats.hub import model_path
+from swarm.lab.choice import MODEL_SOURCES, ONLY_VOCABULARY, ModelChoice, choose_dialect, learned_dialect
+from swarm.lab.dialects import DIALECTS
+from swarm.lab.vocabulary import VOCABULARY_FILES
 from swarm.text import one_line
 from swarm.validation import convert
 

@@ -23,12 +23,14 @@ from swarm.cli.proxy_log import FailureLog, log
 from swarm.cli.sections import Section, SectionedCommand
 from swarm.cli.sizes import read_size
 from swarm.cli.terminal import show
-from swarm.diagnose import DIALECTS, detect_dialect, load_decoder
+from swarm.diagnose import load_decoder
 from swarm.errors import SwarmError, UsageError
-from swarm.fix.live import TOKEN_VARIABLE
-from swarm.fix.proxy import Hooks, serve_proxy
-from swarm.fix.repairs import REPAIRS
-from swarm.fix.settings import Keep, ProxySettings, ServerReasoningField, with_repairs
+from swarm.formats import FORMATS
+from swarm.formats.detection import detect_format
+from swarm.proxy.live import TOKEN_VARIABLE
+from swarm.proxy.server import Hooks, serve_proxy
+from swarm.repairs import REPAIRS
+from swarm.repairs.settings import Keep, ProxySettings, ServerReasoningField, with_repairs
 from swarm.session.model_format import given_format, served_format
 from swarm.session.setup_check import list_models
 from swarm.text import one_line
@@ -93,7 +95,7 @@ _SECTIONS = (
     "--continue/--no-continue", "continues", default=True, help="Let --recover go on from the thinking.  [default: on]"
 )
 @format_options
-@click.option("--dialect", type=click.Choice(sorted(DIALECTS)), help="The model's family, if its name does not tell.")
+@click.option("--dialect", type=click.Choice(sorted(FORMATS)), help="The model's family, if its name does not tell.")
 @click.option(
     "--token-ids/--no-token-ids", default=True, help="Ask for raw tokens, which prove causes.  [default: on with --out]"
 )
@@ -233,7 +235,7 @@ async def _with_served_format(settings: ProxySettings, endpoint: Endpoint) -> tu
 
 def _repairs_in_force(settings: ProxySettings, models: list[str]) -> str:
     repairs = [repair for repair in REPAIRS if repair.is_on(settings)]
-    dialects = [settings.chosen_dialect] if settings.chosen_dialect else list(map(detect_dialect, models))
+    dialects = [settings.chosen_dialect] if settings.chosen_dialect else list(map(detect_format, models))
     if not dialects:
         names = [repair.label for repair in repairs]
         return f"Repairs: {', '.join(names) or 'none'}."

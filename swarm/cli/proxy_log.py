@@ -8,8 +8,8 @@ import click
 
 from swarm.cli.terminal import show, show_table
 from swarm.diagnose.vocabulary import INFRASTRUCTURE
-from swarm.fix.counters import MEANINGS
-from swarm.fix.sighting import Sighting
+from swarm.proxy.counters import MEANINGS
+from swarm.proxy.sighting import Sighting
 from swarm.text import printable
 
 _FAILURE_LINES_A_MINUTE = 60

@@ -8,7 +8,8 @@ from typing import Any
 import click
 import msgspec
 
-from swarm import clients, eventloop
+from swarm import eventloop
+from swarm.agents import clients
 from swarm.agents.launcher import Target, check_inputs, run_swarm
 from swarm.agents.settings import RunSettings
 from swarm.cli.lab_options import LabOptions, lab_options, running_lab

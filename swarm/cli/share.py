@@ -11,9 +11,9 @@ from swarm.cli.format_options import format_options
 from swarm.cli.options import json_option
 from swarm.cli.summary_view import show_next_steps, show_notes
 from swarm.cli.terminal import print_json, show, show_table
-from swarm.diagnose import DIALECTS, load_decoder
-from swarm.diagnose.dialect import dialect_of
+from swarm.diagnose import load_decoder
 from swarm.errors import SwarmError, UsageError
+from swarm.formats import FORMATS
 from swarm.formats.sources import find_format
 from swarm.importers.detect import open_recordings
 from swarm.share.bundle import MAX_UNPACKED_BYTES, MOST_ATTEMPTS, REPLAY_WARNING, BundleManifest
@@ -66,7 +66,7 @@ Examples:
 @click.option(
     "--tokenizer", metavar="PATH|ID", help="tokenizer.json, tiktoken.model, their folder, or a Hugging Face id."
 )
-@click.option("--dialect", type=click.Choice(sorted(DIALECTS)), help="The model's family. Default: detect it.")
+@click.option("--dialect", type=click.Choice(sorted(FORMATS)), help="The model's family. Default: detect it.")
 @format_options
 @json_option
 def command(
@@ -86,7 +86,7 @@ def command(
         raise UsageError("--out must end in .zip, by which GitHub and `swarm isolate` know a bundle.")
     decoder = load_decoder(tokenizer) if tokenizer else None
     found = None if dialect else find_format(format_file=format_file, chat_template=chat_template, tokenizer=tokenizer)
-    family = dialect_of(found) if found else DIALECTS.get(dialect or "")
+    family = found or FORMATS.get(dialect or "")
     outcome = share(open_recordings(path), out, failures=failures, decoder=decoder, dialect=family)
     if outcome.undecoded:
         outcome.whole.notes.append(

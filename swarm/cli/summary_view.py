@@ -7,7 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from swarm.cli.terminal import show, show_table
-from swarm.diagnose import CAUSE_MEANINGS, CAUSES, JudgedAttempt, Summary, detect_dialect
+from swarm.diagnose import CAUSE_MEANINGS, CAUSES, JudgedAttempt, Summary
+from swarm.formats import reader_of
+from swarm.formats.detection import detect_format
 from swarm.record import SCRIPTED_NOTICE
 from swarm.text import printable
 from swarm.wire import ReceivedCall, Reply
@@ -95,8 +97,8 @@ def _show_verdict(summary: Summary) -> None:
 
 
 def _excerpt(generated: str, reply: Reply) -> str:
-    dialect = detect_dialect(reply.model, generated)
-    thinking_end = len(dialect.read(generated).reasoning) if dialect else 0
+    dialect = detect_format(reply.model, generated)
+    thinking_end = len(reader_of(dialect).read(generated).reasoning) if dialect else 0
     return _tail(generated[:thinking_end]) + printable(generated[thinking_end:], _ANSWER_SHOWN)
 
 

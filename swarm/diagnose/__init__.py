@@ -3,8 +3,6 @@
 `Examiner`, which judges live replies, is in `swarm.diagnose.examiner`, so that judging records needs no HTTP library.
 """
 
-from swarm.diagnose.dialect import Dialect, Generation, RawCall
-from swarm.diagnose.dialects import DIALECTS, detect_dialect, dialect_named
 from swarm.diagnose.summary import Summary, summarise
 from swarm.diagnose.tokenizer import Decoder, load_decoder
 from swarm.diagnose.verdicts import JudgedAttempt, judge, judge_attempt, judge_recording
@@ -24,23 +22,17 @@ from swarm.diagnose.vocabulary import (
 __all__ = [
     "CAUSES",
     "CAUSE_MEANINGS",
-    "DIALECTS",
     "INFRASTRUCTURE",
     "Cause",
     "CauseFacts",
     "Culprit",
     "Decoder",
-    "Dialect",
-    "Generation",
     "JudgedAttempt",
     "Party",
-    "RawCall",
     "Remedy",
     "Summary",
     "Symptom",
     "Verdict",
-    "detect_dialect",
-    "dialect_named",
     "judge",
     "judge_attempt",
     "judge_recording",

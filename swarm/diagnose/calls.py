@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from swarm.diagnose.dialect import RawCall
+from swarm.formats import RawCall
 from swarm.wire import ReceivedCall, parse_arguments
 
 # Servers rewrite 2.0 as 2.

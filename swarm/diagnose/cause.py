@@ -6,10 +6,10 @@ from typing import TypeAlias
 from swarm.diagnose.call_faults import call_fault
 from swarm.diagnose.calls import is_broken, undelivered
 from swarm.diagnose.context import NO_CONTEXT, Circumstances
-from swarm.diagnose.dialect import Dialect, Generation, RawCall
 from swarm.diagnose.misfiled import goes_past_its_close, is_requested_answer, prompt_closed_thinking
 from swarm.diagnose.symptom import disagreeing_account, first_call_fault
 from swarm.diagnose.vocabulary import Cause, Symptom
+from swarm.formats import Format, Generation, RawCall, reader_of
 from swarm.text import inline_code, one_line
 from swarm.wire import Reply, parse_arguments
 
@@ -47,20 +47,20 @@ def shown_on_the_wire(symptom: Symptom, reply: Reply, context: Circumstances = N
 
 
 def shown_by_tokens(
-    symptom: Symptom, reply: Reply, generated: str, dialect: Dialect, context: Circumstances = NO_CONTEXT
+    symptom: Symptom, reply: Reply, generated: str, dialect: Format, context: Circumstances = NO_CONTEXT
 ) -> Proof | None:
     """Causes that show when the raw output is held against the reply."""
     if isinstance(reply.stop_reason, str):
         # The server cuts the text there, but returns the rest of that step's tokens too.
         generated = generated[: max(0, generated.find(reply.stop_reason))]
-    generation, ended = dialect.read(generated, context.prompt_tail), dialect.end_token_of(generated)
+    generation, ended = reader_of(dialect).read(generated, context.prompt_tail), dialect.end_token_of(generated)
     missing = undelivered(generation.calls, reply.calls)
     if symptom == "leaked_marker" and not missing:
         return _origin_of_marker(context.marker_in_text(reply) or "", generated)
     if symptom == "broken_call" and (proof := _fault_of_a_readable_call(reply, generation, missing, context)):
         return proof
     # What a format cannot read proves nothing against the model.
-    is_read = dialect.accounts_for(generated, context.prompt_tail)
+    is_read = reader_of(dialect).accounts_for(generated, context.prompt_tail)
     finished = [call for call in missing if (call.closed or (ended and call.bad_id)) and (is_read or is_sound(call))]
     interruption = None if ended else _interrupted(reply, generation)
     # A call with a bad id vanishes whole, so it is the last thing to explain one that arrived broken.
@@ -101,14 +101,14 @@ def shown_in_any_format(reply: Reply, generated: str, context: Circumstances) ->
     return None
 
 
-def shown_by_a_replay(symptom: Symptom, generated: str, dialect: Dialect, context: Circumstances) -> Proof | None:
+def shown_by_a_replay(symptom: Symptom, generated: str, dialect: Format, context: Circumstances) -> Proof | None:
     """What the output of a replay that failed in the same way shows by itself. It is not this reply's."""
     proof = None
-    generation = dialect.read(generated, context.prompt_tail)
+    generation = reader_of(dialect).read(generated, context.prompt_tail)
     if symptom in NOTHING_DELIVERED:
         if symptom == "empty" or generation.reasoning.strip() or generation.calls:
             proof = shown_by_tokens(symptom, Reply(), generated, dialect, context)
-    elif symptom == "broken_call" and dialect.accounts_for(generated, context.prompt_tail):
+    elif symptom == "broken_call" and reader_of(dialect).accounts_for(generated, context.prompt_tail):
         proof = _invalid_arguments(generation)
     elif symptom == "lost_call" and (bad_ids := [call for call in generation.calls if call.bad_id]):
         proof = _fate_of_calls(Reply(), generation, bad_ids)
@@ -179,10 +179,10 @@ def _fault_of_a_readable_call(
     return "model_bad_arguments", f"{fault.sentence} The raw tokens hold the same call."
 
 
-def _start_is_known(generated: str, dialect: Dialect, context: Circumstances) -> bool:
+def _start_is_known(generated: str, dialect: Format, context: Circumstances) -> bool:
     """Whether it is proven, and not only the family's habit, where the thinking ends and the text begins."""
-    never_thinks = dialect.format is not None and dialect.format.thinking is None
-    return never_thinks or bool(context.prompt_tail) or dialect.shows_thinking(generated)
+    never_thinks = dialect is not None and dialect.thinking is None
+    return never_thinks or bool(context.prompt_tail) or reader_of(dialect).shows_thinking(generated)
 
 
 def _fate_of_text(reply: Reply, generation: Generation, start_is_known: bool) -> Proof | None:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from swarm.diagnose.dialect import Dialect
 from swarm.diagnose.markers import leaked_marker
-from swarm.diagnose.quoting import without_quotes
 from swarm.diagnose.repetition import Loop
 from swarm.diagnose.stray_calls import stray_call
+from swarm.formats import Format
+from swarm.formats.quoting import without_quotes
 from swarm.wire import Reply, RequestTerms, parse_arguments
 
 NO_TERMS = RequestTerms()
@@ -17,7 +17,7 @@ class Circumstances:
     """The defaults stand for a reply that came with nothing else."""
 
     terms: RequestTerms = NO_TERMS
-    dialect: Dialect | None = None
+    dialect: Format | None = None
     prompt_tail: str | None = None
     at_the_limit: bool = False
     """Every allowed token was used, and no end of the turn is known to be among them."""
@@ -29,14 +29,14 @@ class Circumstances:
 
     def marker_in_text(self, reply: Reply) -> str | None:
         """A control marker that is neither quoted as code nor inside the JSON that was asked for."""
-        own = self.dialect.markers if self.dialect else ()
+        own = self.dialect.control_markers if self.dialect else ()
         if not leaked_marker(reply.text, own) or self._is_requested_json(reply.text):
             return None
         return leaked_marker(without_quotes(reply.text), own)
 
     def call_in(self, reply: Reply, part: str) -> str | None:
         """The name of a whole call in `part`, which is the reply's text or its reasoning."""
-        format = self.dialect.format if self.dialect else None
+        format = self.dialect
         if not reply.calls and self.expects_call(reply):
             # Nothing else can be the call, so even one in a fence counts.
             unfenced = part.strip().removeprefix("```json").removeprefix("```xml").strip("`")

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from swarm.diagnose.dialect import Dialect
-from swarm.diagnose.dialects import dialect_named
 from swarm.diagnose.tokenizer import Decoder
 from swarm.diagnose.verdicts import JudgedAttempt, judge_attempt
 from swarm.diagnose.vocabulary import INFRASTRUCTURE
+from swarm.formats import Format, format_named
 from swarm.record import Attempt, RunWriter
 from swarm.wire import Api, Exchange, Reply, assemble, read_terms
 from swarm.wire.apis import AGENT_APIS, CHAT
@@ -35,12 +34,12 @@ class Examiner:
         *,
         writer: RunWriter | None = None,
         decoder: Decoder | None = None,
-        dialect: Dialect | str | None = None,
+        dialect: Format | str | None = None,
         source: TokenSource | None = None,
         replays: int = 0,
     ) -> None:
         self._client, self._writer, self._decoder, self._replays = client, writer, decoder, replays
-        self.dialect = dialect_named(dialect) if isinstance(dialect, str) and dialect else dialect or None
+        self.dialect = format_named(dialect) if isinstance(dialect, str) and dialect else dialect or None
         self.source = source or DEFAULT_SOURCE(client)
         self.asker = TokenAsker(type(self.source))
         self.replays_made = 0

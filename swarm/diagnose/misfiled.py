@@ -4,9 +4,9 @@ import re
 
 import msgspec
 
-from swarm.diagnose.dialect import Dialect
-from swarm.diagnose.quoting import without_quotes
 from swarm.diagnose.schema import misfit
+from swarm.formats import Format, reader_of
+from swarm.formats.quoting import without_quotes
 from swarm.wire import RequestTerms
 
 _END_OF_THINKING = r"</(?:\w{2,20}:)?think>|<channel\|>|\[/THINK\]"
@@ -25,11 +25,13 @@ def is_requested_answer(reasoning: str, terms: RequestTerms) -> bool:
     return isinstance(value, dict | list) and misfit(value, terms.response_schema) is None
 
 
-def prompt_closed_thinking(prompt_tail: str | None, dialect: Dialect | None) -> bool:
+def prompt_closed_thinking(prompt_tail: str | None, dialect: Format | None) -> bool:
     """Whether the model began its turn with the thinking already behind it."""
     if not prompt_tail:
         return False
-    return bool(_ENDS_THE_PROMPT.search(prompt_tail) or (dialect and dialect.prompt_state(prompt_tail) == "closes"))
+    return bool(
+        _ENDS_THE_PROMPT.search(prompt_tail) or (dialect and reader_of(dialect).prompt_state(prompt_tail) == "closes")
+    )
 
 
 def goes_past_its_close(reasoning: str) -> bool:

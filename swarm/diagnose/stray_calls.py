@@ -9,8 +9,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from swarm.diagnose.markers import leaked_marker, marker_pattern
-from swarm.diagnose.quoting import MASK, without_quotes
 from swarm.formats import Format, calls_in
+from swarm.formats.quoting import MASK, without_quotes
 
 _NAME = r"(?P<name>[\w.-]{1,200}+)"
 # Where a call begins, and what must come somewhere after that.

@@ -3,11 +3,11 @@
 from swarm.diagnose.call_faults import CallFault, call_fault
 from swarm.diagnose.calls import same_calls, undelivered
 from swarm.diagnose.context import NO_CONTEXT, Circumstances
-from swarm.diagnose.dialect import Generation
 from swarm.diagnose.limit import breaks_off
 from swarm.diagnose.markers import leaked_marker as leaked_marker
 from swarm.diagnose.misfiled import is_requested_answer
 from swarm.diagnose.vocabulary import Symptom
+from swarm.formats import Generation
 from swarm.wire import Reply
 
 

@@ -2,16 +2,16 @@
 
 import msgspec
 
-from swarm.diagnose.dialect import Dialect
+from swarm.formats import Format, reader_of
 from swarm.record import Attempt
 from swarm.wire import ReceivedCall
 
 
-def read_unparsed(attempt: Attempt, dialect: Dialect) -> None:
+def read_unparsed(attempt: Attempt, dialect: Format) -> None:
     """Give an attempt that is marked `unparsed` the reply that its `generated` text stands for."""
     if attempt.generated is None:
         return
-    written = dialect.read(attempt.generated)
+    written = reader_of(dialect).read(attempt.generated)
     reasoning, text = written.reasoning, written.text
     if attempt.unparsed == "text" and not written.closed_thinking:
         reasoning, text = "", reasoning + text

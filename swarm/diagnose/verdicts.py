@@ -19,8 +19,6 @@ from swarm.diagnose.cause import (
     shown_on_the_wire,
 )
 from swarm.diagnose.context import NO_TERMS, Circumstances
-from swarm.diagnose.dialect import Dialect, Generation, dialect_of
-from swarm.diagnose.dialects import detect_dialect, dialect_named
 from swarm.diagnose.limit import used_up_its_limit
 from swarm.diagnose.repetition import Loop, endless_loop, was_asked_for
 from swarm.diagnose.symptom import first_call_fault, symptom_of
@@ -28,7 +26,8 @@ from swarm.diagnose.tokenizer import Decoder
 from swarm.diagnose.unparsed import read_unparsed
 from swarm.diagnose.vocabulary import INFRASTRUCTURE, Symptom, Verdict
 from swarm.errors import SwarmError
-from swarm.formats import Format
+from swarm.formats import Format, Generation, format_named, reader_of
+from swarm.formats.detection import detect_format
 from swarm.record import Attempt, Recording, RunInfo
 from swarm.text import inline_code
 from swarm.validation import convert
@@ -71,7 +70,7 @@ class JudgedAttempt:
 def judge(
     reply: Reply,
     generated: str | None = None,
-    dialect: Dialect | None = None,
+    dialect: Format | None = None,
     *,
     terms: RequestTerms | None = None,
     prompt_tail: str | None = None,
@@ -80,7 +79,7 @@ def judge(
     rebuilt: bool = False,
 ) -> Verdict:
     """Give a reply its symptom and cause. The arguments are as in `Attempt`. The dialect is detected if None."""
-    dialect, terms = dialect or detect_dialect(reply.model, generated), terms or NO_TERMS
+    dialect, terms = dialect or detect_format(reply.model, generated), terms or NO_TERMS
     if reply.stop_reason == _END_OF_K3_CALLS and reply.stop_reason not in terms.stops:
         # SGLang sets this stop string itself. It comes after all the calls, so it cuts nothing.
         reply = replace(reply, stop_reason=None)
@@ -110,7 +109,7 @@ def judge(
     return Verdict(symptom, "unknown", sentence, unaccounted)
 
 
-def judge_attempt(attempt: Attempt, dialect: Dialect | None = None) -> Verdict:
+def judge_attempt(attempt: Attempt, dialect: Format | None = None) -> Verdict:
     """Judge an attempt on all that its record holds."""
     if attempt.counted_as:
         symptom, cause = attempt.counted_as
@@ -129,10 +128,10 @@ def judge_attempt(attempt: Attempt, dialect: Dialect | None = None) -> Verdict:
 
 
 def judge_recording(
-    recording: Recording, decoder: Decoder | None = None, dialect: Dialect | str | None = None
+    recording: Recording, decoder: Decoder | None = None, dialect: Format | str | None = None
 ) -> Iterator[JudgedAttempt]:
     """Judge each attempt in turn. `decoder` reads the raw tokens that were not decoded when they were recorded."""
-    given = dialect_named(dialect) if dialect and isinstance(dialect, str) else dialect or None
+    given = format_named(dialect) if dialect and isinstance(dialect, str) else dialect or None
     info = recording.info
     chosen = given or recorded_dialect(info)
     for attempt in recording.attempts():
@@ -147,17 +146,17 @@ def judge_recording(
         lacks_tail = attempt.prompt_tail is None and not (reply.text.strip() or reply.calls)
         if decoder and lacks_tail and (ids := reply.last_prompt_tokens(PROMPT_TAIL_TOKENS)):
             attempt.prompt_tail = decoder(ids)
-        its_dialect = chosen or (None if reply.model else detect_dialect(info.model, attempt.generated))
-        if attempt.unparsed and (its_dialect := its_dialect or detect_dialect(reply.model, attempt.generated)):
+        its_dialect = chosen or (None if reply.model else detect_format(info.model, attempt.generated))
+        if attempt.unparsed and (its_dialect := its_dialect or detect_format(reply.model, attempt.generated)):
             read_unparsed(attempt, its_dialect)
         yield JudgedAttempt(attempt, judge_attempt(attempt, its_dialect))
 
 
-def recorded_dialect(info: RunInfo) -> Dialect | None:
+def recorded_dialect(info: RunInfo) -> Format | None:
     """The format that was given, learned or chosen when the record was made."""
     if info.format:
-        return dialect_of(convert(info.format, Format, "The recorded format"))
-    return dialect_named(info.dialect) if info.dialect else None
+        return convert(info.format, Format, "The recorded format")
+    return format_named(info.dialect) if info.dialect else None
 
 
 def _loop(reply: Reply, tokens: str | None, at_the_limit: bool, exchange: Callable[[], Exchange | None]) -> Loop | None:
@@ -183,10 +182,12 @@ def _generation(reply: Reply, tokens: str | None, context: Circumstances) -> Gen
     """What the model meant, unless the calls that seem lost are only misread."""
     if tokens is None or context.dialect is None:
         return None
-    generation = context.dialect.read(tokens, context.prompt_tail)
+    generation = reader_of(context.dialect).read(tokens, context.prompt_tail)
     doubtful = [call for call in generation.calls if not is_sound(call)]
     is_misread = undelivered(doubtful, reply.calls) if doubtful else False
-    return None if is_misread and not context.dialect.accounts_for(tokens, context.prompt_tail) else generation
+    return (
+        None if is_misread and not reader_of(context.dialect).accounts_for(tokens, context.prompt_tail) else generation
+    )
 
 
 def _proof(symptom: Symptom, reply: Reply, tokens: str | None, replayed: bool, context: Circumstances) -> Proof | None:

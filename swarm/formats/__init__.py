@@ -6,9 +6,9 @@ The lab imports these names inside vLLM's environment, so they need only msgspec
 
 from swarm.formats.format import CallForm, Format, FormatRefused, Frame, Thinking
 from swarm.formats.generation import Generation, RawCall
-from swarm.formats.reader import OutputReader
+from swarm.formats.reader import OutputReader, reader_of
 from swarm.formats.search import calls_in
-from swarm.formats.shipped import FORMATS, family_of
+from swarm.formats.shipped import FORMATS, family_of, format_named
 from swarm.formats.writer import write_answer, write_turn
 
 __all__ = [
@@ -23,6 +23,8 @@ __all__ = [
     "Thinking",
     "calls_in",
     "family_of",
+    "format_named",
+    "reader_of",
     "write_answer",
     "write_turn",
 ]

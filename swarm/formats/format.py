@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 
 from swarm.errors import SwarmError
-from swarm.formats.patterns import MARKER, SLOT
+from swarm.formats.patterns import MARKER, SLOT, has_markup
 
 PromptState: TypeAlias = Literal["opens", "closes", "neither"]
 """What the end of a prompt does to the thinking."""
@@ -134,6 +134,20 @@ class Format(_Data, frozen=True, kw_only=True):
         """Every fixed tag in its patterns. A vocabulary may have a token for each."""
         forms = [part for form in self.calls for part in (form.section, form.call, form.argument, form.quote)]
         return tuple(dict.fromkeys(MARKER.findall(" ".join([*self.frames, *forms]))))
+
+    @property
+    def control_markers(self) -> tuple[str, ...]:
+        """Its `markers`, or every tag where it lists none."""
+        return self.markers or self.tags
+
+    @property
+    def call_opener(self) -> str:
+        """What a call starts with."""
+        if not self.calls:
+            return ""
+        section, call = (SLOT.split(pattern)[0].strip() for pattern in (self.calls[0].section, self.calls[0].call))
+        opening = call if has_markup(call) or not section else section
+        return marker[0] if (marker := MARKER.match(opening)) else opening
 
     def end_token(self, *, after_calls: bool = False) -> str:
         """The token with which the model ends a turn."""

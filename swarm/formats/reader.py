@@ -1,10 +1,12 @@
 """Read a model's raw output by its format. Any text can be read, in time that is linear in its length."""
 
 import re
+from functools import lru_cache
 
 from swarm.formats.format import Format, PromptState
 from swarm.formats.generation import Generation, RawCall
-from swarm.formats.habits import NO_HABITS, ParserHabits
+from swarm.formats.habits import NO_HABITS, ParserHabits, habits_for
+from swarm.formats.markup import holds_unread_markup
 from swarm.formats.patterns import MARKER, any_of, has_markup
 from swarm.formats.scanner import CallScanner
 from swarm.formats.values import skip_space
@@ -32,7 +34,9 @@ class OutputReader:
         self._close_proves_thinking = not is_shared
 
     def read(self, output: str, prompt_tail: str | None = None) -> Generation:
-        """Read output that lacks its end token. The end of the prompt tells whether thinking was open."""
+        """Read decoded raw tokens. The end of the prompt, as text, tells whether thinking was open."""
+        if end := self._format.end_token_of(output):
+            output = output.rstrip().removesuffix(end)
         reasoning, closed, answer = self._split(output, prompt_tail)
         calls: list[RawCall] = []
         prose, at = [], 0
@@ -47,6 +51,12 @@ class OutputReader:
             prose[0] = prose[0][opening.end() :]
         text = "".join(self._framing.sub("", part) for part in prose)
         return Generation(reasoning=reasoning, closed_thinking=closed, text=text, calls=tuple(calls))
+
+    def accounts_for(self, output: str, prompt_tail: str | None = None) -> bool:
+        """Whether all markup in the output was read. If not, what looks like text or thinking may be a call."""
+        generation = _plain_reader_of(self._format).read(output, prompt_tail)
+        knows_calls = bool(self._format.calls) or not generation.text.strip()
+        return knows_calls and not holds_unread_markup(generation, self._format.tags)
 
     def prompt_state(self, prompt_tail: str) -> PromptState:
         """What the end of a prompt does to the thinking."""
@@ -109,3 +119,12 @@ class OutputReader:
             if call and call.closed and (quotes_it or nothing_follows):
                 return True
         return False
+
+
+@lru_cache(maxsize=256)
+def reader_of(format: Format) -> OutputReader:
+    """A format's reader, with the habits of vLLM's parser for it. It is compiled on first use."""
+    return OutputReader(format, habits_for(format))
+
+
+_plain_reader_of = lru_cache(maxsize=256)(OutputReader)

@@ -2,7 +2,7 @@
 
 from swarm.record.capture import is_capture, open_capture
 from swarm.record.reader import is_run_folder, open_run
-from swarm.record.types import SCRIPTED_NOTICE, AgentOutcome, Attempt, ClientLoad, Recording, RunInfo, Table
+from swarm.record.types import SCRIPTED_NOTICE, AgentOutcome, Attempt, ClientLoad, Delivery, Recording, RunInfo, Table
 from swarm.record.writer import RunWriter
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "AgentOutcome",
     "Attempt",
     "ClientLoad",
+    "Delivery",
     "Recording",
     "RunInfo",
     "RunWriter",

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
-from swarm.wire import Exchange, Reply, RequestTerms
+from swarm.wire import Exchange, ReceivedCall, Reply, RequestTerms
 
 LAB_MODEL_PREFIX = "swarm-lab/"
 SCRIPTED_NOTICE = "The lab's model is scripted: its failure rate is an input, not a measurement of Kimi or any model."
@@ -60,6 +60,22 @@ class TracedAttempt(msgspec.Struct, gc=False):
     trace: Trace
 
 
+class Delivery(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What a proxy made of a client's request. It stands on the first attempt that the proxy made for it."""
+
+    symptom: str = "ok"
+    """That of the reply which the client was delivered."""
+    repairs: tuple[str, ...] = ()
+    """The names of the repairs that changed the request or the reply, in order."""
+    tries: int = 0
+    """The further requests that the proxy sent for it. Each is an attempt of its own, with `asked_by` set."""
+    extra_tokens: int = 0
+    """The tokens that those generated."""
+    text: str | None = None
+    """What the client got, where a repair changed the reply and the proxy keeps bodies. So are the `calls`."""
+    calls: tuple[ReceivedCall, ...] = ()
+
+
 @dataclass(slots=True, kw_only=True)
 class Attempt:
     """One HTTP request and what came of it."""
@@ -87,6 +103,10 @@ class Attempt:
     """Loads the bytes, which are large and seldom needed. An import has at most a rebuilt request."""
     counted_as: tuple[str, str] | None = None
     """Where a proxy did not keep the bytes: the symptom and the cause that it found. The reply is then a stub."""
+    delivery: Delivery | None = None
+    """Set on a proxy's first attempt for a client's request. `reply` is always what the server sent."""
+    asked_by: str = ""
+    """The repair that made this attempt. No client saw it, and it follows the attempt that has its `delivery`."""
     trace: Trace | None = None
     segment: RunInfo | None = None
     """In a proxy's folder with several segments: the header of its own, since a restart may change the model."""

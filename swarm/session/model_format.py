@@ -2,8 +2,8 @@
 
 import asyncio
 
-from swarm.diagnose import detect_dialect
 from swarm.formats import Format
+from swarm.formats.detection import detect_format
 from swarm.formats.format import FormatRefused
 from swarm.formats.sandbox import learn_in_sandbox
 from swarm.formats.server import learn_from_server
@@ -23,7 +23,7 @@ def given_format(
 
 async def served_format(client: Client, model: str, source: TokenSource | None = None) -> Format | None:
     """The format of a model whose name does not tell its family, if the server's template gives one."""
-    if detect_dialect(model):
+    if detect_format(model):
         return None
     try:
         return await learn_served_format(client, model, source)

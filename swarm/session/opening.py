@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from swarm.diagnose import Decoder, JudgedAttempt, load_decoder
-from swarm.diagnose.dialect import dialect_of
 from swarm.diagnose.examiner import Examiner
 from swarm.record import RunInfo, RunWriter
 from swarm.session.model_format import given_format, served_format
@@ -115,7 +114,7 @@ async def open_session(
                 client,
                 writer=writer,
                 decoder=decoder,
-                dialect=dialect_of(format) if format else chosen.dialect,
+                dialect=format or chosen.dialect,
                 source=source,
                 replays=replays,
             ),

@@ -2,8 +2,8 @@
 
 import re
 
-from swarm.diagnose import DIALECTS
 from swarm.errors import SwarmError, UsageError
+from swarm.formats import FORMATS, reader_of
 from swarm.text import one_line
 from swarm.wire import Reply, assemble
 from swarm.wire.client import Client, json_object
@@ -99,7 +99,7 @@ class SetupCheck:
 def _missing_parser(reply: Reply) -> str | None:
     if not reply.reasoning and _THINKING_CLOSED.search(reply.text):
         return "reasoning"
-    if not reply.calls and any(dialect.read(reply.text).calls for dialect in DIALECTS.values()):
+    if not reply.calls and any(reader_of(dialect).read(reply.text).calls for dialect in FORMATS.values()):
         return "tool"
     return None
 

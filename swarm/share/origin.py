@@ -4,8 +4,8 @@ import re
 
 import msgspec
 
-from swarm.diagnose import Dialect, detect_dialect
 from swarm.formats import FORMATS, Format
+from swarm.formats.detection import detect_format
 from swarm.record import RunInfo
 from swarm.share.allowed import MARKUP_WORDS, MODEL_FAMILY, MODEL_VARIANT, RECORD_KINDS, VERSION
 from swarm.share.words import words_in
@@ -28,8 +28,8 @@ def public_model(name: str) -> str:
     parts = re.split(r"[/\\]|--", name[:_LONGEST_NAME])
     named = [part for part in parts if any(map(MODEL_FAMILY.fullmatch, _NAME_WORD.findall(part)))]
     public = "/".join(_NAME_WORD.sub(_public_word, part) for part in named) or (name and UNNAMED)
-    family = detect_dialect(name)
-    return public if family is None or family is detect_dialect(public) else family.name
+    family = detect_format(name)
+    return public if family is None or family is detect_format(public) else family.name
 
 
 def _public_word(word: re.Match[str]) -> str:
@@ -40,9 +40,9 @@ def public_version(version: object) -> str | None:
     return found[0] if (found := VERSION.match(str(version))) else None
 
 
-def public_info(info: RunInfo, dialect: Dialect | None) -> RunInfo:
+def public_info(info: RunInfo, dialect: Format | None) -> RunInfo:
     """No endpoint, no settings and no command line. `dialect` is the one that was given or recorded."""
-    format = dialect.format if dialect else None
+    format = dialect
     is_shipped = format is not None and FORMATS.get(format.name) == format
     client_version = public_version(info.settings.get("client_version"))
     return RunInfo(
@@ -63,9 +63,9 @@ def _public_format(format: Format) -> Format:
     return msgspec.structs.replace(format, name=name, model_pattern="", notes=())
 
 
-def markup_words(dialect: Dialect | None) -> frozenset[str]:
+def markup_words(dialect: Format | None) -> frozenset[str]:
     """The words that stay in any text. A format that is not shipped adds those of its own markup."""
-    format = dialect.format if dialect else None
+    format = dialect
     if format is None or FORMATS.get(format.name) == format:
         return MARKUP_WORDS
     calls = [part for form in format.calls for part in msgspec.structs.astuple(form) if isinstance(part, str)]

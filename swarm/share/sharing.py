@@ -11,9 +11,10 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 from random import Random, SystemRandom
 
-from swarm.diagnose import Cause, Decoder, Dialect, JudgedAttempt, Summary, Symptom, judge_recording
+from swarm.diagnose import Cause, Decoder, JudgedAttempt, Summary, Symptom, judge_recording
 from swarm.diagnose.verdicts import recorded_dialect
 from swarm.errors import SwarmError
+from swarm.formats import Format
 from swarm.record import Attempt, Recording, RunInfo
 from swarm.record.joining import joined
 from swarm.share.bodies import is_stream, replace_reply, replace_request
@@ -66,11 +67,11 @@ class _Failure:
     number: int
     run: int
     info: RunInfo
-    given_dialect: Dialect | None
+    given_dialect: Format | None
     judged: JudgedAttempt
 
     @cached_property
-    def dialect(self) -> Dialect | None:
+    def dialect(self) -> Format | None:
         return self.given_dialect or recorded_dialect(self.info)
 
     @property
@@ -110,7 +111,7 @@ def share(
     *,
     failures: int = DEFAULT_FAILURES,
     decoder: Decoder | None = None,
-    dialect: Dialect | None = None,
+    dialect: Format | None = None,
     random: Random | None = None,
 ) -> SharingOutcome:
     """Write a bundle of up to `failures` attempts to `out`, which must not exist.
@@ -140,7 +141,7 @@ def _candidates(
     recordings: Iterable[Recording],
     most: int,
     decoder: Decoder | None,
-    dialect: Dialect | None,
+    dialect: Format | None,
     outcome: SharingOutcome,
 ) -> Iterator[_Failure]:
     latest: defaultdict[tuple[Symptom, Cause], deque[_Failure]] = defaultdict(lambda: deque(maxlen=most))

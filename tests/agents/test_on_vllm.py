@@ -2,11 +2,11 @@
 
 import pytest
 
-from experiments.lab.script import LabScript
 from swarm.agents.launcher import Target, run_swarm
 from swarm.agents.settings import RunSettings
 from swarm.diagnose import judge_recording
 from swarm.errors import SwarmError
+from swarm.lab.script import LabScript
 from swarm.record import open_run
 from swarm.wire import Endpoint
 

@@ -14,9 +14,9 @@ from analysis.comparison import compare_counts
 from analysis.early_stop import EarlyStop, reason_to_stop
 from analysis.experiment_folder import Check, read_experiment
 from analysis.power import plan_power
-from analysis.statistics.rates import Count
-from analysis.statistics.simulation import Swarm
 from benchmarks.statistics_benchmark import scenarios
+from swarm.stats.rates import Count
+from swarm.stats.simulation import Swarm
 from tests.support.experiments import CHANGES, copies_ids, factorial, one_at_a_time, write_planted
 
 IDS, ENGINE = ("ids", "received"), ("engine", "0.28.0")

@@ -10,21 +10,21 @@ from markdown_it import MarkdownIt
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from analysis import markup
 from analysis.export import write_export
 from analysis.repeat import repeat_command
 from analysis.report import write_report
 from analysis.report.document import GITHUB_LIMIT, issue_markdown
 from analysis.report.findings import find
 from analysis.sources import open_study
-from experiments.engines import LabEngine
-from experiments.lab.script import LabScript
 from swarm.agents.settings import RunSettings
 from swarm.cli.lab_options import lab_options
 from swarm.cli.options import take_run_settings
 from swarm.cli.run import command as run_command
+from swarm.engines import LabEngine
 from swarm.errors import SwarmError
+from swarm.lab.script import LabScript
 from swarm.record import SCRIPTED_NOTICE, RunInfo, Table
+from swarm.render import markdown as markup
 from tests.support.command import swarm, swarm_json
 from tests.support.experiments import copies_ids, healthy, one_at_a_time, write_planted, write_run
 

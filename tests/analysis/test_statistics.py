@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from analysis.statistics.betting import anytime_interval, anytime_p, e_value, wealth
-from analysis.statistics.binomial import exact_interval, lower_bound, upper_bound
-from analysis.statistics.holm import holm
-from analysis.statistics.paired import Unit, paired_estimate
-from analysis.statistics.rates import Count, clustered_interval, mean_rate, total
-from analysis.statistics.sign_flip import sign_flip_interval, sign_flip_p
-from analysis.statistics.simulation import Swarm
+from swarm.stats.betting import anytime_interval, anytime_p, e_value, wealth
+from swarm.stats.binomial import exact_interval, lower_bound, upper_bound
+from swarm.stats.holm import holm
+from swarm.stats.paired import Unit, paired_estimate
+from swarm.stats.rates import Count, clustered_interval, mean_rate, total
+from swarm.stats.sign_flip import sign_flip_interval, sign_flip_p
+from swarm.stats.simulation import Swarm
 
 differences = st.lists(st.integers(-9, 9).map(lambda n: Fraction(n, 30)), min_size=1, max_size=8)
 counts = st.integers(1, 300).flatmap(

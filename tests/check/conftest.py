@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import pytest
 from aiohttp import web
 
-from experiments.check.checker import check_server
-from experiments.lab.check_roles import check_move
-from experiments.lab.solver import SeenTurn
+from swarm.check.checker import check_server
+from swarm.lab.check_roles import check_move
+from swarm.lab.solver import SeenTurn
 from swarm.session import Target
 from swarm.wire import Endpoint
 from swarm.wire.apis import CHAT, MESSAGES

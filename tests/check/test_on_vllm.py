@@ -2,8 +2,8 @@
 
 import pytest
 
-from experiments.check.checker import check_server
-from experiments.lab.script import LabScript
+from swarm.check.checker import check_server
+from swarm.lab.script import LabScript
 from swarm.session import Target
 from swarm.wire import Endpoint
 

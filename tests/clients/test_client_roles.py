@@ -1,7 +1,7 @@
-from experiments.lab.client_roles import client_move
-from experiments.lab.solver import SeenTurn
+from swarm.agents.clients.prompt import assignment, name_agent
 from swarm.agents.settings import RunSettings
-from swarm.clients.prompt import assignment, name_agent
+from swarm.lab.client_roles import client_move
+from swarm.lab.solver import SeenTurn
 
 
 def play(tools, prompt):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from experiments.lab.script import LabScript
+from swarm.agents.clients.prompt import assignment
+from swarm.agents.clients.scratch import ModelAddress, Scratch
 from swarm.agents.settings import RunSettings
-from swarm.clients.prompt import assignment
-from swarm.clients.scratch import ModelAddress, Scratch
+from swarm.lab.script import LabScript
 from tests.support.command import swarm_json
 from tests.support.kimi_code import export_session
 

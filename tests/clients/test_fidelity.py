@@ -5,9 +5,9 @@ import json
 import pytest
 
 from replay_formats import PROFILES
+from swarm.agents.clients.scratch import ModelAddress, Scratch
 from swarm.agents.launcher import Target, run_swarm
 from swarm.agents.settings import RunSettings
-from swarm.clients.scratch import ModelAddress, Scratch
 from swarm.diagnose import judge_recording
 from swarm.errors import SwarmError
 from swarm.importers.detect import open_recordings

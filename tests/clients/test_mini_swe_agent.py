@@ -6,9 +6,9 @@ import json
 import pytest
 
 from swarm.diagnose import judge_recording
-from swarm.fix.proxy import serve_proxy
-from swarm.fix.settings import NO_REPAIRS, ProxySettings
 from swarm.importers.detect import open_recordings
+from swarm.proxy.server import serve_proxy
+from swarm.repairs.settings import NO_REPAIRS, ProxySettings
 from swarm.wire import Endpoint
 from tests.support.mini_swe import run_mini
 

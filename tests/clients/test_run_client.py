@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from experiments.lab.script import LabScript
-from swarm.clients.install import find_program
+from swarm.agents.clients.install import find_program
+from swarm.lab.script import LabScript
 from swarm.record import open_run
 from tests.support.command import SWARM, swarm, swarm_json
 from tests.support.server import Answer, chat_answer, error_answer

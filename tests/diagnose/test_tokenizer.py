@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from experiments.lab.setup import prepare_lab
 from swarm.diagnose import load_decoder
 from swarm.errors import UsageError
+from swarm.lab.setup import prepare_lab
 
 
 def write_tiktoken(folder):

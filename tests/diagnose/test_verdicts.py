@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarm.diagnose import DIALECTS, detect_dialect, judge
+from swarm.diagnose import judge
+from swarm.formats import FORMATS
+from swarm.formats.detection import detect_format
 from swarm.wire import ReceivedCall, Reply, Usage
 
 THOUGHT = "I will read it."
@@ -212,7 +214,7 @@ def test_an_unknown_cause_counts_the_lost_tokens_and_says_what_would_settle_it()
     ],
 )
 def test_detection(model, generated, expected):
-    assert detect_dialect(model, generated) is DIALECTS.get(expected)
+    assert detect_format(model, generated) is FORMATS.get(expected)
 
 
 @given(
@@ -225,12 +227,12 @@ def test_calls_are_ok_when_all_arrive_and_lost_when_one_does_not(arguments):
     assert judge(seen(calls=arrived[1:]), k2(*written)).cause == "parser_dropped"
 
 
-MARKERS = sorted({marker for d in DIALECTS.values() for marker in (*d.markers, *d.end_tokens)})
+MARKERS = sorted({marker for d in FORMATS.values() for marker in (*d.markers, *d.end_tokens)})
 
 
 @given(
     st.lists(st.sampled_from([*MARKERS, "call", "argument", "functions.A:0", "{}", "<function=A>", " "]), max_size=14)
 )
 def test_any_jumble_of_markers_gets_a_verdict(pieces):
-    for dialect in DIALECTS.values():
+    for dialect in FORMATS.values():
         assert judge(seen(), THOUGHT + "".join(pieces), dialect).symptom == "think_only"

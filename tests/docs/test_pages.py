@@ -3,7 +3,7 @@ from typing import get_args
 import pytest
 
 from benchmarks.findings.figures import filled_in
-from experiments.check.result import CHECK_CAUSES
+from swarm.check.result import CHECK_CAUSES
 from swarm.diagnose.vocabulary import Symptom
 from tests.docs import flags
 from tests.docs.pages import PAGES, ROOT, anchors, blocks, links, name_of

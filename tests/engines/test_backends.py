@@ -8,14 +8,14 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from experiments.engines import EngineError, EngineSpec, LabEngine, parse_engine, start_engine
-from experiments.engines.backend import Backend
-from experiments.engines.backends import BACKENDS
-from experiments.engines.command import ServeCommand, inherited
-from experiments.engines.logs import LogStyle
 from experiments.plans.plan import load_plan
 from experiments.runner.runner import run_experiment
 from swarm.cli.group import swarm
+from swarm.engines import EngineError, EngineSpec, LabEngine, parse_engine, start_engine
+from swarm.engines.backend import Backend
+from swarm.engines.backends import BACKENDS
+from swarm.engines.command import ServeCommand, inherited
+from swarm.engines.logs import LogStyle
 from swarm.errors import SwarmError, UsageError
 
 SERVER = """

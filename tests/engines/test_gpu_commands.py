@@ -9,13 +9,13 @@ import pytest
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from experiments.engines.install import ensure_environment
-from experiments.engines.vllm import VLLM
-from experiments.engines.vllm.command import gpu_command
-from experiments.lab.setup import prepare_lab
 from experiments.plans.plan import load_plan
 from experiments.runner.checks.serve_lines import check_serve_lines
 from experiments.runner.checks.survey import managed_engines
+from swarm.engines.install import ensure_environment
+from swarm.engines.vllm import VLLM
+from swarm.engines.vllm.command import gpu_command
+from swarm.lab.setup import prepare_lab
 
 PARSE = """
 import json, sys

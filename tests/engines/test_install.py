@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from experiments.engines.cache import Environment
-from experiments.engines.install import ensure_environment, uv_variables
-from experiments.engines.vllm.install import lab_requirements
 from swarm.cache import locked
+from swarm.engines.cache import Environment
+from swarm.engines.install import ensure_environment, uv_variables
+from swarm.engines.vllm.install import lab_requirements
 from swarm.errors import UsageError
 from tests.support.command import SWARM, swarm, swarm_json
 from tests.support.wheels import add_wheel, use_index

@@ -7,9 +7,9 @@ import urllib.request
 
 import pytest
 
-from experiments.engines import EngineError, GpuEngine, LabEngine, UrlEngine, parse_engine, start_engine
-from experiments.engines.gpus import pick_gpus, visible_gpus
-from experiments.engines.install import ensure_environment
+from swarm.engines import EngineError, GpuEngine, LabEngine, UrlEngine, parse_engine, start_engine
+from swarm.engines.gpus import pick_gpus, visible_gpus
+from swarm.engines.install import ensure_environment
 from swarm.errors import SwarmError, UsageError
 from tests.support.command import SWARM, swarm
 from tests.support.stand_in_vllm import starts, survivors

@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swarm.diagnose import DIALECTS, Dialect, Generation, detect_dialect
-from swarm.diagnose.dialect import dialect_of
-from swarm.formats import FORMATS, CallForm, Format, RawCall, calls_in, write_turn
+from swarm.formats import FORMATS, CallForm, Format, RawCall, calls_in, reader_of, write_turn
+from swarm.formats.detection import detect_format
 from swarm.formats.learning.atoms import atoms
 
 END = "<|im_end|>"
@@ -23,7 +22,7 @@ def turn(name, reasoning="Look.", text="", calls=(READ,)):
 
 
 def whole_calls(name, output):
-    calls = DIALECTS[name].read(output).calls
+    calls = reader_of(FORMATS[name]).read(output).calls
     return [(call.name, call.arguments) if call.closed and not call.malformed else None for call in calls]
 
 
@@ -63,20 +62,22 @@ def test_calls_are_read_as_models_really_write_them(name, output, count):
     ],
 )
 def test_text_is_not_read_as_thinking(name, output, tail, reasoning, text):
-    read = DIALECTS[name].read(output, tail)
+    read = reader_of(FORMATS[name]).read(output, tail)
     assert (read.reasoning, read.text, read.closed_thinking) == (reasoning, text, bool(text))
 
 
 def test_only_tokens_prove_that_thinking_was_open():
-    shows = DIALECTS["kimi-k2"].shows_thinking
+    shows = reader_of(FORMATS["kimi-k2"]).shows_thinking
     assert [shows("Hm"), shows("Hm", "<think>"), shows("<think>Hm"), shows("Hm</think>")] == [False, True, True, True]
 
 
 @pytest.mark.parametrize("writer", FORMATS)
 def test_no_wrong_format_vouches_that_there_is_no_call(writer):
     output = turn(writer)
-    assert DIALECTS[writer].accounts_for(output)
-    fooled = [name for name, d in DIALECTS.items() if d.accounts_for(output) and not d.read(output).calls]
+    assert reader_of(FORMATS[writer]).accounts_for(output)
+    fooled = [
+        name for name, d in FORMATS.items() if reader_of(d).accounts_for(output) and not reader_of(d).read(output).calls
+    ]
     assert fooled == []
 
 
@@ -91,8 +92,8 @@ def test_no_wrong_format_vouches_that_there_is_no_call(writer):
     ],
 )
 def test_an_unknown_familys_call_is_neither_detected_nor_accounted_for(call):
-    assert detect_dialect("served", call + END) is None
-    assert not DIALECTS["kimi-k2"].accounts_for(call + END)
+    assert detect_format("served", call + END) is None
+    assert not reader_of(FORMATS["kimi-k2"]).accounts_for(call + END)
 
 
 @pytest.mark.parametrize(
@@ -121,38 +122,31 @@ def test_an_unknown_familys_call_is_neither_detected_nor_accounted_for(call):
     ],
 )
 def test_detection(model, generated, expected):
-    assert detect_dialect(model, generated) is DIALECTS.get(expected)
+    assert detect_format(model, generated) is FORMATS.get(expected)
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_call_under_any_model_name_is_read_by_what_is_detected(name):
     for model in ("served", "kimi", "qwen3", name):
-        assert whole_calls(detect_dialect(model, turn(name)).name, turn(name)) == [("Read", READ.arguments)], model
+        assert whole_calls(detect_format(model, turn(name)).name, turn(name)) == [("Read", READ.arguments)], model
 
 
-def test_a_dialect_in_code_is_found_by_its_own_markers(monkeypatch):
-    acme = Dialect(
-        name="acme",
-        model_pattern="acme",
-        markers=("</think>", "<call>"),
-        end_tokens=("<|done|>",),
-        call_opener="<call>",
-        parse=lambda output: Generation(text=output),
-    )
-    monkeypatch.setitem(DIALECTS, "acme", acme)
-    assert detect_dialect("served", "Hi<|done|>") is acme
-    assert detect_dialect("served", "Hm</think>") is None
-    assert acme.read("Hi<|done|>", "<think>").text == "Hi"
+def test_a_new_family_is_found_by_its_own_markers(monkeypatch):
+    acme = Format(name="acme", markers=("</think>", "<call>"), end_tokens=("<|done|>",), signature=("<|done|>",))
+    monkeypatch.setitem(FORMATS, "acme", acme)
+    assert detect_format("served", "Hi<|done|>") is acme
+    assert detect_format("served", "Hm</think>") is None
+    assert reader_of(acme).read("Hi<|done|>", "<think>").text == "Hi"
 
 
 def test_reading_ends_where_a_given_format_has_an_argument_that_can_be_empty():
     form = CallForm(call="<do>{name}:{arguments}</do>", argument="{key}{value}", quote="<q>")
     format = Format(name="odd", calls=(form,), end_tokens=("<e>",))
-    assert not dialect_of(format).read("<do>f:<").calls[0].closed
+    assert not reader_of(format).read("<do>f:<").calls[0].closed
 
 
 def test_a_dialect_can_go_to_another_process():
-    assert pickle.loads(pickle.dumps(dialect_of(FORMATS["glm"]))).read(turn("glm")).reasoning == "Look."
+    assert reader_of(pickle.loads(pickle.dumps(FORMATS["glm"]))).read(turn("glm")).reasoning == "Look."
 
 
 @settings(max_examples=150)
@@ -161,7 +155,7 @@ def test_any_jumble_of_a_turns_pieces_can_be_read(name, data):
     pieces = atoms(turn(name, text="Hi"))
     cuts = st.tuples(st.integers(0, len(pieces)), st.integers(1, 30))
     output = "".join("".join(pieces[at : at + length]) for at, length in data.draw(st.lists(cuts, max_size=5)))
-    read = DIALECTS[name].read(output, output)
+    read = reader_of(FORMATS[name]).read(output, output)
     assert len(read.reasoning) + len(read.text) <= len(output)
     spans = [edge for call in calls_in(output) for edge in call.span]
     assert spans == sorted(spans)

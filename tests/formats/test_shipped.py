@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swarm.diagnose import DIALECTS
-from swarm.formats import FORMATS, Format, RawCall, calls_in, write_answer, write_turn
+from swarm.formats import FORMATS, Format, RawCall, calls_in, reader_of, write_answer, write_turn
 from swarm.formats.writer import write_calls
 
 words = st.text("abc_", min_size=1, max_size=4)
@@ -39,7 +38,7 @@ def test_a_turn_reads_back(name, reasoning, text, wanted, prompt):
     tail = {"opens": thinking.open, "closes": thinking.open + thinking.close} if thinking else {}
     written = [RawCall(name=tool, arguments=json.dumps(arguments)) for tool, arguments in wanted]
     output = write_turn(format, reasoning, text, written, prompt=prompt) + format.end_token(after_calls=bool(wanted))
-    read = DIALECTS[name].read(output, tail.get(prompt, "assistant"))
+    read = reader_of(FORMATS[name]).read(output, tail.get(prompt, "assistant"))
     assert (read.reasoning.strip(), read.text.strip()) == (reasoning.strip(), text.strip())
     assert all(call.closed and not call.malformed and not call.bad_id for call in read.calls)
     assert [(call.name, json.loads(call.arguments)) for call in read.calls] == [
@@ -51,7 +50,7 @@ def test_a_turn_reads_back(name, reasoning, text, wanted, prompt):
 def test_each_form_is_read_and_is_found_in_prose(name, form):
     written = write_calls(form, [SEARCH, SEARCH])
     text = f"Let me look. {written}"
-    for found in (DIALECTS[name].read(written).calls, calls_in(text)):
+    for found in (reader_of(FORMATS[name]).read(written).calls, calls_in(text)):
         assert [(call.name, call.arguments, call.closed) for call in found] == [("search", SEARCH.arguments, True)] * 2
     assert all("tide tables" in text[slice(*call.span)] and "look" not in text[slice(*call.span)] for call in found)
 
@@ -66,7 +65,9 @@ def test_a_format_survives_storage(name):
 def test_output_that_is_cut_anywhere_holds_no_changed_call(name):
     output = write_answer(FORMATS[name], "Now.", [SEARCH])
     for length in range(len(output)):
-        whole = [call for call in DIALECTS[name].read(output[:length]).calls if call.closed and not call.malformed]
+        whole = [
+            call for call in reader_of(FORMATS[name]).read(output[:length]).calls if call.closed and not call.malformed
+        ]
         assert [(call.name, call.arguments) for call in whole] in ([], [("search", SEARCH.arguments)]), output[:length]
 
 

@@ -7,9 +7,8 @@ from benchmarks.templates.corpus import real_templates
 from benchmarks.templates.measure import measure
 from benchmarks.templates.unseen import random_turns, read_back
 from swarm.diagnose import load_decoder
-from swarm.diagnose.dialect import dialect_of
 from swarm.errors import UsageError
-from swarm.formats import FORMATS, FormatRefused
+from swarm.formats import FORMATS, FormatRefused, reader_of
 from swarm.formats.jinja import renderer
 from swarm.formats.server import learn_from_server
 from swarm.formats.sources import find_format, format_from
@@ -28,7 +27,7 @@ def test_a_format_is_learned_saved_edited_and_passed_back(tmp_path):
     (tmp_path / "acme.json").write_text(json.dumps(document), encoding="utf-16")
     format = find_format(format_file=str(tmp_path / "acme.json"))
     assert format.origin == "given"
-    assert dialect_of(format).read("<do>Read {}</do><|done|>").calls[0].name == "Read"
+    assert reader_of(format).read("<do>Read {}</do><|done|>").calls[0].name == "Read"
     assert '<ponder>REASONING</ponder>TEXT<do>search {"query"' in swarm("format", tmp_path / "acme.json").stdout
 
 
@@ -101,7 +100,7 @@ def test_real_vllm_shows_its_format(lab, tmp_path):
     format, kimi = format_from(str(tmp_path / "served.json")), FORMATS["kimi-k2"]
     assert replace(kimi, name=format.name, origin="given", markers=(), model_pattern="", signature=()) == format
     bad_id = "Hm.</think><|tool_call_begin|>functions_Read_0<|tool_call_argument_begin|>{}<|tool_call_end|>"
-    assert dialect_of(format).read(bad_id).calls[0].bad_id
+    assert reader_of(format).read(bad_id).calls[0].bad_id
 
 
 @pytest.mark.slow

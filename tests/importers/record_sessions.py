@@ -12,8 +12,8 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
-from experiments.engines import LabEngine, start_engine
-from experiments.lab.script import LabScript
+from swarm.engines import LabEngine, start_engine
+from swarm.lab.script import LabScript
 from tests.importers.record_fixtures import FIXTURES, LEFT_OUT
 from tests.support.server import Answer, ScriptedServer, error_answer
 

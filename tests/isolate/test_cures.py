@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from experiments.isolate.isolation import Job, isolate
-from experiments.isolate.settings import IsolateSettings
-from experiments.isolate.sources import Source
-from experiments.lab.script import LabScript
 from swarm import Endpoint, Target
 from swarm.agents.prompts import NUDGE
+from swarm.isolate.isolation import Job, isolate
+from swarm.isolate.settings import IsolateSettings
+from swarm.isolate.sources import Source
+from swarm.lab.script import LabScript
 from tests.support.replays import agent_request
 from tests.support.server import chat_answer
 

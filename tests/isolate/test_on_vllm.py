@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benchmarks.isolate_accuracy import PLANTS, plant_seeds, planted_request, run_trial, score
-from experiments.lab.script import LabScript
+from swarm.lab.script import LabScript
 from swarm.record import SCRIPTED_NOTICE
 from tests.support.command import swarm, swarm_json
 

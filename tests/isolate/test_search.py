@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments.isolate.odds import bayes_factor
-from experiments.isolate.reproduce import reproduce
-from experiments.isolate.search import Contender, Search
-from experiments.isolate.trials import BASELINE, ReplayArm, Tally
+from swarm.isolate.odds import bayes_factor
+from swarm.isolate.reproduce import reproduce
+from swarm.isolate.search import Contender, Search
+from swarm.isolate.trials import BASELINE, ReplayArm, Tally
 from tests.support.replays import OK, OUTAGE, REFUSED, STOP, agent_request, simulated
 
 REQUEST = agent_request()

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments.isolate import cuts
-from experiments.isolate.request import RawRequest
-from experiments.isolate.shrink import Shrinker
-from experiments.isolate.trials import BASELINE, ReplayArm, Tally, failure_of
-from experiments.isolate.variants import VARIANTS
 from replay_formats import AssistantTurn, ReplayFormat, RequestOptions, ToolCall, ToolResult, UserMessage, build_body
+from swarm.isolate import cuts
+from swarm.isolate.request import RawRequest
+from swarm.isolate.shrink import Shrinker
+from swarm.isolate.trials import BASELINE, ReplayArm, Tally, failure_of
+from swarm.isolate.variants import VARIANTS
 from tests.support.replays import BAD_ID, OK, REFUSED, STOP, agent_request, simulated
 
 LONG = agent_request(19)

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from experiments.isolate.sources import MAX_REQUEST_BYTES, open_source
 from swarm.errors import SwarmError
+from swarm.isolate.sources import MAX_REQUEST_BYTES, open_source
 from swarm.record import RunInfo, RunWriter
 from swarm.wire import Exchange
 from tests.support.replays import agent_request

@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
-from experiments.isolate.request import RawRequest
-from experiments.isolate.variants import VARIANTS
+from swarm.isolate.request import RawRequest
+from swarm.isolate.variants import VARIANTS
 
 APPLY = {variant.name: variant.apply for variant in VARIANTS}
 

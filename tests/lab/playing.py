@@ -2,12 +2,12 @@
 
 import json
 
-from experiments.lab.model import ScriptedModel
-from experiments.lab.script import LabScript
 from swarm.agents.prompts import declarations
 from swarm.agents.tools import call_tool
 from swarm.agents.workspace import Workspace
 from swarm.formats import OutputReader
+from swarm.lab.model import ScriptedModel
+from swarm.lab.script import LabScript
 
 
 def play_task(dialect, render, files, task):

@@ -22,7 +22,7 @@ def render_template(source, messages, tools=TOOLS, **options):
 
 
 def render(dialect, messages, tools=TOOLS, **options):
-    source = files("experiments.lab.dialects").joinpath(f"{dialect}.jinja").read_text("utf-8")
+    source = files("swarm.lab.dialects").joinpath(f"{dialect}.jinja").read_text("utf-8")
     return render_template(source, messages, tools, **options)
 
 

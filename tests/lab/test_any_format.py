@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from experiments.lab.choice import ModelChoice, choose_dialect
-from experiments.lab.dialects import DIALECTS
-from experiments.lab.model import ScriptedModel
-from experiments.lab.script import LabScript
-from experiments.lab.solver import Call
 from swarm.agents.tasks import generate
 from swarm.errors import UsageError
 from swarm.formats import FORMATS, OutputReader
+from swarm.lab.choice import ModelChoice, choose_dialect
+from swarm.lab.dialects import DIALECTS
+from swarm.lab.model import ScriptedModel
+from swarm.lab.script import LabScript
+from swarm.lab.solver import Call
 from tests.lab.playing import play_task
 from tests.lab.prompts import SCHEMA, history, render_template
 
@@ -79,7 +79,7 @@ def test_a_family_without_known_parsers_asks_for_them():
 
 
 def test_what_runs_inside_vllm_needs_no_library_but_msgspec():
-    program = "import sys; old = {*sys.modules}; import experiments.lab.playback; print(*{*sys.modules} - old)"
+    program = "import sys; old = {*sys.modules}; import swarm.lab.playback; print(*{*sys.modules} - old)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     packages = {name.partition(".")[0] for name in loaded.split()} - sys.stdlib_module_names
-    assert packages - {"typing_extensions"} == {"experiments", "swarm", "replay_formats", "msgspec"}
+    assert packages - {"typing_extensions"} == {"swarm", "replay_formats", "msgspec"}

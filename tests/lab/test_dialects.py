@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments.lab.dialects import DIALECTS
-from experiments.lab.solver import Call
-from swarm.diagnose import dialect_named
+from swarm.formats import format_named, reader_of
+from swarm.lab.dialects import DIALECTS
+from swarm.lab.solver import Call
 from tests.lab.prompts import SCHEMA, history, render
 
 words = st.text('abc é{}"\\\n', max_size=12)
@@ -36,7 +36,7 @@ def test_the_model_writes_what_the_template_renders_and_the_diagnosis_reads(name
     assert dialect.think_close + answer + dialect.end_token in render(
         name, history("functions.Read:0", "Hm.", arguments)
     )
-    (call,) = dialect_named(name).read("Hm." + dialect.think_close + answer).calls
+    (call,) = reader_of(format_named(name)).read("Hm." + dialect.think_close + answer).calls
     assert (call.name, json.loads(call.arguments)) == ("Read", arguments)
 
 

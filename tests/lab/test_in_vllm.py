@@ -6,8 +6,8 @@ import math
 
 import pytest
 
-from experiments.lab.script import Dictation, LabScript
 from swarm.diagnose.examiner import Examiner
+from swarm.lab.script import Dictation, LabScript
 from swarm.wire import Endpoint, assemble
 from swarm.wire.client import Client, json_object
 from tests.lab.prompts import TOOLS, history

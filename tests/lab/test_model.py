@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from experiments.lab.dialects import DIALECTS
-from experiments.lab.model import ScriptedModel
-from experiments.lab.script import LabScript
-from swarm.diagnose import dialect_named
+from swarm.formats import format_named, reader_of
+from swarm.lab.dialects import DIALECTS
+from swarm.lab.model import ScriptedModel
+from swarm.lab.script import LabScript
 from tests.lab.prompts import history, render
 
 NATIVE, FOREIGN = history("functions.Read:0"), history("functions_Read_0")
@@ -48,7 +48,7 @@ def test_a_fault_needs_its_trigger(behaviour, innocent, guilty, fault):
     ],
 )
 def test_the_shape_of_a_foreign_id_is_copied(seen, written):
-    (call,) = dialect_named("kimi-k2").read(draws(history(seen), 1, rate=1)[0].text).calls
+    (call,) = reader_of(format_named("kimi-k2")).read(draws(history(seen), 1, rate=1)[0].text).calls
     assert call.bad_id
     assert re.fullmatch(written, call.id)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from experiments.lab.choice import ModelChoice, choose_dialect
-from experiments.lab.dialects import DIALECTS
-from experiments.lab.solver import Call
-from experiments.lab.vocabulary import build_vocabulary
 from experiments.plans.plan import load_plan
 from swarm.formats import FORMATS, FormatRefused
+from swarm.lab.choice import ModelChoice, choose_dialect
+from swarm.lab.dialects import DIALECTS
+from swarm.lab.solver import Call
+from swarm.lab.vocabulary import build_vocabulary
 from tests.lab.prompts import history, render_template
 from tests.support.command import swarm, swarm_json
 

@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from experiments.lab.script import LabScript
 from swarm.diagnose.examiner import Examiner
+from swarm.lab.script import LabScript
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from tests.lab.prompts import TOOLS, history

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments.lab.scoring import ScoredReply
+from swarm.lab.scoring import ScoredReply
 
 END, FILLER, CLOSE = 0, 1, 2
 HEALTHY, STOP = [10, 11, CLOSE, 12, 13, 14, END], [10, 11, CLOSE, END]

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from experiments.lab.solver import Call, SeenTurn, next_move
 from swarm.agents.prompts import earlier_work, lead_prompt
 from swarm.agents.tasks import generate
 from swarm.agents.tools import TOOLS, call_tool
 from swarm.agents.workspace import Workspace
+from swarm.lab.solver import Call, SeenTurn, next_move
 
 
 def solve(prompt, workspace, seed=0, history=(), deliver=lambda calls: calls):

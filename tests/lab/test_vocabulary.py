@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from experiments.lab.dialects import DIALECTS
-from experiments.lab.vocabulary import build_vocabulary
 from swarm.errors import SwarmError
+from swarm.lab.dialects import DIALECTS
+from swarm.lab.vocabulary import build_vocabulary
 
 KIMI = DIALECTS["kimi-k2"]
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from experiments.engines import DEFAULT_VERSION, LabEngine, start_engine
-from experiments.engines.install import ensure_environment
-from experiments.lab.parsers import ParserNames
-from experiments.lab.setup import prepare_lab
-from experiments.lab.weights import prepare_weights
 from experiments.plans.plan import load_plan
+from swarm.engines import DEFAULT_VERSION, LabEngine, start_engine
+from swarm.engines.install import ensure_environment
+from swarm.lab.parsers import ParserNames
+from swarm.lab.setup import prepare_lab
+from swarm.lab.weights import prepare_weights
 from swarm.record import open_run
 from swarm.wire import Endpoint
 from swarm.wire.client import Client

@@ -9,9 +9,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from experiments.engines import LabEngine, start_engine
-from experiments.engines.backends import backend_named
 from swarm.diagnose.examiner import Examiner
+from swarm.engines import LabEngine, start_engine
+from swarm.engines.backends import backend_named
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.documents import encode

@@ -6,8 +6,8 @@ from collections import defaultdict
 
 import pytest
 
-from swarm.fix.proxy import serve_proxy
-from swarm.fix.settings import ProxySettings
+from swarm.proxy.server import serve_proxy
+from swarm.repairs.settings import ProxySettings
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.token_sources import identify

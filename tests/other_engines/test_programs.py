@@ -5,16 +5,16 @@ import os
 
 import pytest
 
-from experiments.engines import EngineError, LabEngine, parse_engine, start_engine
-from experiments.engines.backends import backend_named
-from experiments.engines.install import ensure_environment
 from experiments.plans.plan import load_plan
 from experiments.runner.runner import run_experiment
 from swarm.diagnose import judge_recording
+from swarm.engines import EngineError, LabEngine, parse_engine, start_engine
+from swarm.engines.backends import backend_named
+from swarm.engines.install import ensure_environment
 from swarm.errors import SwarmError, UsageError
-from swarm.fix.proxy import serve_proxy
-from swarm.fix.settings import ProxySettings
+from swarm.proxy.server import serve_proxy
 from swarm.record import open_run
+from swarm.repairs.settings import ProxySettings
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.documents import encode

@@ -1,12 +1,12 @@
 import pytest
 
-from experiments.lab.dialects import DIALECTS
 from experiments.parity.cases import TOKEN_BREAK, built_in_cases
 from experiments.parity.compare import find_fault
-from swarm.diagnose import dialect_named
+from swarm.formats import format_named, reader_of
+from swarm.lab.dialects import DIALECTS
 from swarm.wire import ReceivedCall, Reply
 
-KIMI = dialect_named("kimi-k2")
+KIMI = format_named("kimi-k2")
 OUTPUT = (
     "Hm.</think>Here.<|tool_calls_section_begin|><|tool_call_begin|>functions.Read:0"
     '<|tool_call_argument_begin|>{"path": "a"}<|tool_call_end|><|tool_calls_section_end|>'
@@ -57,7 +57,8 @@ def test_a_malformed_call_is_held_against_the_unary_reply():
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_the_built_in_cases_are_read_as_they_were_meant(dialect):
     read = {
-        case.name: dialect_named(dialect).read(case.output.replace(TOKEN_BREAK, "")) for case in built_in_cases(dialect)
+        case.name: reader_of(format_named(dialect)).read(case.output.replace(TOKEN_BREAK, ""))
+        for case in built_in_cases(dialect)
     }
     for name in ("no-think-close", "space-around-markers", "marker-in-arguments", "long-9kb"):
         assert (read[name].reasoning.strip(), read[name].text.strip()) == ("Look.", ""), name

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from experiments.lab.script import LabScript
+from swarm.lab.script import LabScript
 from tests.support.command import swarm as run_swarm
 
 pytestmark = pytest.mark.engine

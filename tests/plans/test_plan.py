@@ -1,9 +1,9 @@
 import pytest
 
 from analysis.power import plan_power
-from experiments.engines import UrlEngine
 from experiments.plans.estimate import run_cost
 from experiments.plans.plan import Overrides, load_plan, shipped_plans
+from swarm.engines import UrlEngine
 from swarm.errors import UsageError
 from tests.support.command import swarm, swarm_json
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from analysis.experiment_folder import read_experiment
-from experiments.lab.script import LabScript
+from swarm.lab.script import LabScript
 from tests.support.command import swarm_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.engine]

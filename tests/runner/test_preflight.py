@@ -6,17 +6,17 @@ import sys
 import pytest
 
 from analysis.experiment_folder import FinishedRun
-from experiments.engines import GpuEngine, start_engine
-from experiments.engines.gpus import GpuCard, gpu_cards, pick_gpus, visible_gpus
-from experiments.engines.install import choose_python
-from experiments.engines.model_files import MissingModelError, find_model_files
-from experiments.engines.needs import HubRequest, flag_value
-from experiments.engines.vllm import VLLM
 from experiments.plans.plan import load_plan
 from experiments.runner.checks.hardware import check_driver, check_memory, check_names
 from experiments.runner.checks.software import check_software
 from experiments.runner.gpu_hours import forecast_gpu_hours
 from experiments.runner.runner import Listener, run_experiment
+from swarm.engines import GpuEngine, start_engine
+from swarm.engines.gpus import GpuCard, gpu_cards, pick_gpus, visible_gpus
+from swarm.engines.install import choose_python
+from swarm.engines.model_files import MissingModelError, find_model_files
+from swarm.engines.needs import HubRequest, flag_value
+from swarm.engines.vllm import VLLM
 from swarm.errors import SwarmError
 from tests.support.command import swarm
 from tests.support.stand_in_hub import stand_in_hub

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from analysis.sources import open_study
-from experiments.lab.script import LabScript
 from experiments.plans.plan import load_plan
 from experiments.runner.runner import TRIES, run_experiment
 from swarm.errors import SwarmError
+from swarm.lab.script import LabScript
 from tests.support.server import Answer, ScriptedServer, chat_answer, error_answer, one_call_then_done
 from tests.support.stand_in_vllm import starts, survivors
 

@@ -1,11 +1,11 @@
 from collections import Counter
 from itertools import groupby
 
-from experiments.engines import GpuEngine, LabEngine
 from experiments.plans.plan import Overrides, load_plan
 from experiments.runner.metrics import read_gauges
 from experiments.runner.pool import EngineSlots
 from experiments.runner.schedule import groups
+from swarm.engines import GpuEngine, LabEngine
 
 
 def names(plan, engines_fit):

@@ -8,9 +8,9 @@ import json
 import sys
 from pathlib import Path
 
-from experiments.lab.script import Dictation
 from experiments.parity.cases import built_in_cases
 from swarm.diagnose.examiner import Examiner
+from swarm.lab.script import Dictation
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.documents import encode, json_object

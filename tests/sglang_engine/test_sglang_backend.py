@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from experiments.engines import GpuEngine, LabEngine, start_engine
-from experiments.engines.install import ensure_environment
-from experiments.engines.sglang import SGLANG
-from experiments.lab.script import LabScript
+from swarm.engines import GpuEngine, LabEngine, start_engine
+from swarm.engines.install import ensure_environment
+from swarm.engines.sglang import SGLANG
 from swarm.errors import UsageError
+from swarm.lab.script import LabScript
 from swarm.wire import Endpoint, sse
 from swarm.wire.apis import CHAT
 from swarm.wire.client import Client

@@ -9,10 +9,10 @@ from random import Random
 import pytest
 from markdown_it import MarkdownIt
 
-from experiments.isolate.sources import open_source
 from swarm.diagnose import judge_recording
 from swarm.errors import SwarmError
 from swarm.importers.detect import open_recordings
+from swarm.isolate.sources import open_source
 from swarm.record import Attempt, RunInfo, RunWriter
 from swarm.share.bundle import MAX_UNPACKED_BYTES
 from swarm.share.sharing import share

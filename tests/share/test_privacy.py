@@ -6,9 +6,9 @@ from random import Random
 
 import pytest
 
-from swarm.diagnose import DIALECTS, judge_recording
+from swarm.diagnose import judge_recording
 from swarm.diagnose.calls import undelivered
-from swarm.formats import FORMATS
+from swarm.formats import FORMATS, reader_of
 from swarm.importers.detect import open_recordings
 from swarm.record import Attempt, RunInfo, RunWriter
 from swarm.share import allowed
@@ -58,7 +58,7 @@ def test_no_canary_survives_and_the_verdict_does(tmp_path, api, stream, seed):
 def test_in_every_format_the_raw_output_still_agrees_with_the_call_that_arrived(tmp_path, family):
     canaries = plant(tmp_path, len(family), "chat", True, family)
     judged = shared(tmp_path)
-    written, arrived = DIALECTS[family].read(judged.attempt.generated).calls, judged.attempt.reply.calls
+    written, arrived = reader_of(FORMATS[family]).read(judged.attempt.generated).calls, judged.attempt.reply.calls
 
     assert (judged.verdict.symptom, judged.verdict.cause) == ("lost_call", "parser_dropped")
     assert undelivered(written, arrived) == list(written[1:]) != []

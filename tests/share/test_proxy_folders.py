@@ -5,10 +5,10 @@ import json
 
 from msgspec.structs import replace
 
-from swarm.fix.proxy import serve_proxy
-from swarm.fix.settings import NO_REPAIRS
 from swarm.importers.detect import open_recordings
+from swarm.proxy.server import serve_proxy
 from swarm.record import open_run
+from swarm.repairs.settings import NO_REPAIRS
 from swarm.share.sharing import share
 from swarm.wire import Endpoint
 from swarm.wire.client import Client

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from experiments.engines import DEFAULT_VERSION, LabEngine, start_engine
-from experiments.lab.script import LabScript
+from swarm.engines import DEFAULT_VERSION, LabEngine, start_engine
+from swarm.lab.script import LabScript
 from tests.support.stand_in_vllm import write_stand_in
 
 

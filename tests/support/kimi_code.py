@@ -4,9 +4,9 @@ import json
 import subprocess
 from functools import partial
 
+from swarm.agents.clients.install import find_program
+from swarm.agents.clients.scratch import ModelAddress, Scratch
 from swarm.agents.settings import RunSettings
-from swarm.clients.install import find_program
-from swarm.clients.scratch import ModelAddress, Scratch
 from tests.support.server import MODEL, Answer, chat_answer, chat_events, chunk, error_answer, event
 
 FILES = {f"{name}.txt": f"This is {name}.\n" for name in "abcdefgh"}

@@ -2,9 +2,9 @@
 
 import random
 
-from experiments.isolate.request import RawRequest
-from experiments.isolate.trials import Trials
 from swarm.diagnose import JudgedAttempt, Verdict
+from swarm.isolate.request import RawRequest
+from swarm.isolate.trials import Trials
 from swarm.record import Attempt
 from swarm.wire import Reply
 from tests.support.server import MODEL

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from experiments.engines import GpuEngine
-from experiments.engines.gpus import GpuCard, pick_gpus, require_gpus
-from experiments.engines.needs import GpuNeeds
 from experiments.runner.checks.outlook import Outlook
+from swarm.engines import GpuEngine
+from swarm.engines.gpus import GpuCard, pick_gpus, require_gpus
+from swarm.engines.needs import GpuNeeds
 from swarm.errors import SwarmError
 
 # From NVIDIA's "Minor Version Compatibility": any build of a major version runs on these drivers and later ones.

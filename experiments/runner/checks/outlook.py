@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from experiments.engines import GpuEngine, LabEngine
+from swarm.engines import GpuEngine, LabEngine
 
 Gravity = Literal["ok", "warning", "fails"]
 Managed = dict[str, GpuEngine | LabEngine]

@@ -4,12 +4,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.engines import GpuEngine, LabEngine
-from experiments.engines.backends import backend_named
-from experiments.engines.cache import Environment
-from experiments.engines.command import ServeCommand
-from experiments.engines.install import own_python
 from experiments.runner.checks.outlook import Managed, Outlook
+from swarm.engines import GpuEngine, LabEngine
+from swarm.engines.backends import backend_named
+from swarm.engines.cache import Environment
+from swarm.engines.command import ServeCommand
+from swarm.engines.install import own_python
 from swarm.errors import SwarmError
 from swarm.text import one_line
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from experiments.engines import GpuEngine, LabEngine
-from experiments.engines.backends import backend_named
-from experiments.engines.install import check_packages, choose_python, environment_of, installer_variables, own_python
-from experiments.engines.needs import GpuNeeds
-from experiments.engines.specs import find_executable
 from experiments.runner.checks.outlook import Gravity, Outlook
+from swarm.engines import GpuEngine, LabEngine
+from swarm.engines.backends import backend_named
+from swarm.engines.install import check_packages, choose_python, environment_of, installer_variables, own_python
+from swarm.engines.needs import GpuNeeds
+from swarm.engines.specs import find_executable
 from swarm.errors import SwarmError
 from swarm.text import one_line
 

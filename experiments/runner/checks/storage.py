@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from experiments.engines import GpuEngine
-from experiments.engines.install import environment_of
-from experiments.engines.model_files import ModelFiles
 from experiments.runner.checks.outlook import Managed, Outlook
+from swarm.engines import GpuEngine
+from swarm.engines.install import environment_of
+from swarm.engines.model_files import ModelFiles
 
 
 def weights_size(spec: GpuEngine, files: ModelFiles) -> float | None:

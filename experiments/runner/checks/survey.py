@@ -5,10 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from experiments.engines import GpuEngine, UrlEngine
-from experiments.engines.backends import backend_named
-from experiments.engines.gpus import gpu_cards, pick_gpus, visible_gpus
-from experiments.engines.model_files import MissingModelError, ModelFiles, find_model_files
 from experiments.plans.estimate import largest_request
 from experiments.plans.plan import Plan
 from experiments.runner.checks.hardware import check_count, check_driver, check_memory, check_names
@@ -20,6 +16,10 @@ from experiments.runner.pool import EngineSlots
 from experiments.runner.preflight import distinct_inputs, served_model
 from swarm import eventloop
 from swarm.agents.launcher import check_inputs
+from swarm.engines import GpuEngine, UrlEngine
+from swarm.engines.backends import backend_named
+from swarm.engines.gpus import gpu_cards, pick_gpus, visible_gpus
+from swarm.engines.model_files import MissingModelError, ModelFiles, find_model_files
 from swarm.errors import SwarmError
 
 _PARSER_SECONDS = 45

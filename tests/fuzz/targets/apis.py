@@ -7,9 +7,10 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from swarm.diagnose import DIALECTS, INFRASTRUCTURE, judge
-from swarm.fix.swallowed import swallowed_calls
-from swarm.fix.terminator import TerminatorFilter
+from swarm.diagnose import INFRASTRUCTURE, judge
+from swarm.formats import FORMATS
+from swarm.repairs.swallowed import swallowed_calls
+from swarm.repairs.terminator import TerminatorFilter
 from swarm.wire import Exchange, ReceivedCall, assemble, parse_arguments, read_terms
 from swarm.wire.apis import AGENT_APIS
 from swarm.wire.documents import encode, parse
@@ -30,11 +31,11 @@ _EVENT = re.compile(rb"^data: (\{.{9,}\})\n\n", re.MULTILINE)
 class ApiTarget:
     def __init__(self, name):
         self.api = AGENT_APIS[name]
-        self.WORDS = sorted({marker for dialect in DIALECTS.values() for marker in dialect.markers})
+        self.WORDS = sorted({marker for dialect in FORMATS.values() for marker in dialect.control_markers})
         self.SOURCES = [
             *(f"{folder}/{name}*.py" for folder in ("swarm/wire", "swarm/wire/apis", "replay_formats")),
             *("swarm/wire/terms.py", "swarm/wire/apis/completions.py", "swarm/diagnose/schema.py"),
-            *("replay_formats/failed_turns.py", "swarm/fix/kimi_ids.py", "swarm/fix/terminator.py"),
+            *("replay_formats/failed_turns.py", "swarm/repairs/kimi_ids.py", "swarm/repairs/terminator.py"),
         ]
 
     def seeds(self):
@@ -64,7 +65,7 @@ class ApiTarget:
         _check_damage(exchange, reply, rng)
         if not reply.streamed and self.api.is_whole(parse(body)):
             _check_restreaming(self.api, exchange, reply)
-        for call in swallowed_calls(parse(request), reply, generated or "", DIALECTS["kimi-k2"]):
+        for call in swallowed_calls(parse(request), reply, generated or "", FORMATS["kimi-k2"]):
             assert parse_arguments(call.arguments) is not None
 
 

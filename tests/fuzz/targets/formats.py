@@ -6,10 +6,9 @@ import re
 
 import msgspec
 
-from swarm.diagnose import DIALECTS, judge
-from swarm.diagnose.dialect import dialect_of
+from swarm.diagnose import judge
 from swarm.errors import SwarmError
-from swarm.formats import FORMATS, RawCall, calls_in, write_turn
+from swarm.formats import FORMATS, RawCall, calls_in, reader_of, write_turn
 from swarm.formats.sources import load_format
 from swarm.wire import ReceivedCall, Reply, parse_arguments
 from tests.fuzz import samples
@@ -58,12 +57,12 @@ def check(data):
     text, rng = output.decode(errors="replace"), random.Random(data)
     if file:
         return _check_file(file, text, rng)
-    for dialect in DIALECTS.values():
+    for dialect in FORMATS.values():
         _check_reading(dialect, text, rng)
     _check_judging(None, text, rng)
-    _check_judging(rng.choice(list(DIALECTS.values())), text, rng)
+    _check_judging(rng.choice(list(FORMATS.values())), text, rng)
     if plain := _plain_turn(turn):
-        for dialect in DIALECTS.values():
+        for dialect in FORMATS.values():
             _check_reading_back(dialect, plain, rng.choice(["opens", "closes", "neither"]))
     return None
 
@@ -79,20 +78,20 @@ def _check_file(file, text, rng):
         assert load_format(str(folder / "format.json")) == format
     own = msgspec.convert(TURN if format.calls else {"text": "So."}, Turn).written(format)
     for output in text, own:
-        _check_reading(dialect_of(format), output, rng)
-        _check_judging(dialect_of(format), output, rng)
+        _check_reading(format, output, rng)
+        _check_judging(format, output, rng)
 
 
 def _check_reading(dialect, text, rng):
     tail = rng.choice([None, text[:40], text[-40:]])
-    read = dialect.read(text, tail)
+    read = reader_of(dialect).read(text, tail)
     assert len(read.reasoning) + len(read.text) <= len(text)
     for call in read.calls:
         msgspec.json.encode(call)
 
 
 def _check_judging(dialect, text, rng):
-    edges = [edge for call in calls_in(text, dialect and dialect.format) for edge in call.span]
+    edges = [edge for call in calls_in(text, dialect) for edge in call.span]
     assert edges == sorted(edges)
     calls = [ReceivedCall("a", "Read", json.dumps(ARGUMENTS))]
     reply = rng.choice([Reply(), Reply(reasoning=text), Reply(text=text), Reply(calls=calls)])
@@ -116,9 +115,9 @@ def _keys(value):
 
 
 def _check_reading_back(dialect, turn, prompt):
-    thinking = dialect.format.thinking
+    thinking = dialect.thinking
     tails = {"opens": thinking.open, "closes": thinking.open + thinking.close} if thinking else {}
-    read = dialect.read(turn.written(dialect.format, prompt), tails.get(prompt, "assistant"))
+    read = reader_of(dialect).read(turn.written(dialect, prompt), tails.get(prompt, "assistant"))
     assert read.reasoning.strip() == (turn.reasoning.strip() if thinking and prompt != "closes" else ""), dialect.name
     assert read.text.strip() == turn.text.strip(), dialect.name
     assert [call.name for call in read.calls] == [call.name for call in turn.calls], dialect.name

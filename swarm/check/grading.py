@@ -1,0 +1,162 @@
+"""What a reply says of the server. What the model may choose, or what we cut short, is never a failure."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from swarm.check import prompts
+from swarm.check.probe import CLIENT_ERRORS, Grade, SentProbe
+from swarm.diagnose import INFRASTRUCTURE
+from swarm.diagnose.calls import is_broken
+from swarm.diagnose.schema import fits
+from swarm.session.setup_check import overflow_advice
+from swarm.wire import parse_arguments
+
+PASSED = Grade("pass")
+# Payment, a rate limit, and Anthropic's "overloaded".
+THROTTLED = (402, 429, 529)
+_OUR_TIMEOUT = re.compile("nothing arrived for|the reply did not end within")
+_DECLINED = Grade("skipped", "the model chose not to call a tool")
+
+
+def grade(sent: SentProbe) -> Grade:
+    """Grade one reply."""
+    verdict = sent.verdict
+    if verdict.symptom in INFRASTRUCTURE:
+        return _grade_error(sent)
+    choice, reply = sent.probe.options.tool_choice, sent.reply
+    if choice == "none" and reply.calls:
+        return _ignored(sent, "a call came")
+    if excuse := _excuse(sent):
+        return Grade("skipped", excuse)
+    if (
+        choice == "required"
+        and (verdict.symptom, verdict.cause) == ("lost_call", "unknown")
+        and not reply.promises_call
+    ):
+        return sent.probe.expect(sent)
+    # A call that the request forbids is rightly withheld, whatever that leaves of the reply.
+    if verdict.symptom == "ok" or (choice == "none" and verdict.symptom != "degenerate"):
+        return sent.probe.expect(sent)
+    return Grade("fail", verdict.symptom, verdict.cause, verdict.evidence, [sent])
+
+
+def combine(grades: Sequence[Grade]) -> Grade:
+    """One failure fails a line, and otherwise one pass passes it. A proven cause comes before an unknown one."""
+    if failed := [each for each in grades if each.result == "fail"]:
+        chosen = min(failed, key=lambda each: each.cause == "unknown")
+        count = f" ({len(failed)} of {len(grades)} failed)" if len(grades) > 1 else ""
+        return replace(chosen, detail=chosen.detail + count)
+    passed = [each for each in grades if each.result == "pass"]
+    if passed and len(passed) < len(grades):
+        reason = next(each.detail for each in grades if each.result == "skipped")
+        return Grade("pass", f"{len(passed)} of {len(grades)}; otherwise {reason}")
+    return (passed or grades)[0]
+
+
+def timed_out(sent: SentProbe) -> bool:
+    """Whether we gave up waiting."""
+    return bool(_OUR_TIMEOUT.match(sent.exchange.fault or ""))
+
+
+def _grade_error(sent: SentProbe) -> Grade:
+    reply, status, said = sent.reply, sent.exchange.status, sent.verdict.evidence
+    if status in THROTTLED:
+        return Grade("skipped", f"the server limits requests (HTTP {status})", evidence=said)
+    if overflow_advice(reply):
+        return Grade("skipped", "it does not fit the model's context", evidence=said)
+    stalled = (reply.reasoning or reply.text or reply.calls) and "nothing" in (sent.exchange.fault or "")
+    if timed_out(sent) and (sent.probe.may_pause or not stalled):
+        return Grade("skipped", "no reply in time; raise --timeout", evidence=said)
+    # Some servers sign a turn, and want the signature back. A made-up history has none.
+    if status in sent.probe.may_refuse or (status in CLIENT_ERRORS and "signature" in said):
+        return Grade("skipped", f"the server does not take it (HTTP {status})", evidence=said)
+    if status in CLIENT_ERRORS:
+        return Grade("fail", f"HTTP {status}", "request_refused", said, [sent])
+    detail = sent.verdict.symptom if status in (None, 200) else f"HTTP {status}"
+    return Grade("fail", detail, sent.verdict.cause, said, [sent])
+
+
+def _excuse(sent: SentProbe) -> str | None:
+    """Why a reply that is not healthy still shows no fault of the server."""
+    reply, verdict = sent.reply, sent.verdict
+    if reply.was_filtered:
+        return "the server's content filter withheld the reply"
+    if verdict.cause == "length":
+        return "the reply hit the token limit; raise --max-tokens"
+    if verdict.cause == "model_bad_arguments":
+        return "the model itself wrote a wrong call"
+    if (verdict.symptom, verdict.cause) == ("broken_call", "unknown") and not any(map(is_broken, reply.calls)):
+        return "a call did not fit its tool, which may be the model's doing"
+    return None
+
+
+def any_reply(sent: SentProbe) -> Grade:
+    return PASSED
+
+
+def an_answer(sent: SentProbe) -> Grade:
+    return PASSED if sent.reply.text.strip() else Grade("skipped", "the model chose to call a tool")
+
+
+def a_call(sent: SentProbe) -> Grade:
+    return PASSED if sent.reply.calls else _DECLINED
+
+
+def two_calls(sent: SentProbe) -> Grade:
+    if len(sent.reply.calls) != 1:
+        return a_call(sent)
+    doubt = "the model chose to make one call" if sent.written else "one call came, which may be the model's choice"
+    return Grade("skipped", doubt)
+
+
+def a_copy(text: str, is_hard_enough: Callable[[str], bool]) -> Callable[[SentProbe], Grade]:
+    """The argument need not be `text`, if the raw tokens show that it arrived as the model wrote it."""
+
+    def expect(sent: SentProbe) -> Grade:
+        if not sent.reply.calls:
+            return _DECLINED
+        copies = [str((parse_arguments(call.arguments) or {}).get("content", "")) for call in sent.reply.calls]
+        stray, arguments = sent.reply.text.strip(), "".join([*copies, *(call.arguments for call in sent.reply.calls)])
+        if sent.written and stray not in sent.written.reasoning + sent.written.text and stray in arguments:
+            evidence = "The reply's text is a piece of the call's arguments, which the model did not write as text."
+            return Grade("fail", "part of the call came as text", "parser_dropped", evidence, [sent])
+        if any(copy.split() == text.split() for copy in copies):
+            return PASSED
+        if not sent.written:
+            return Grade("skipped", "the copy differs, which may be the model's doing")
+        if any(map(is_hard_enough, copies)):
+            return Grade("pass", "the model's copy differs, and arrived as written")
+        return Grade("skipped", "the model wrote something else")
+
+    return expect
+
+
+def no_thinking(sent: SentProbe) -> Grade:
+    return (
+        Grade("skipped", "the model thought anyway; it may have no switch") if sent.reply.reasoning.strip() else PASSED
+    )
+
+
+def fitting_json(sent: SentProbe) -> Grade:
+    try:
+        if fits(msgspec.json.decode(sent.reply.text), prompts.SUM_SCHEMA):
+            return PASSED
+    except (ValueError, RecursionError):
+        pass
+    return _ignored(sent, "the answer does not fit the schema")
+
+
+def no_call(sent: SentProbe) -> Grade:
+    symptom = sent.verdict.symptom
+    return PASSED if symptom == "ok" else Grade("pass", f"no call came, but the reply is {symptom}")
+
+
+def a_forced_call(sent: SentProbe) -> Grade:
+    return PASSED if sent.reply.calls else _ignored(sent, "no call came")
+
+
+def _ignored(sent: SentProbe, detail: str) -> Grade:
+    return Grade("fail", detail, "setting_ignored", f"The server took the setting, and {detail}.", [sent])

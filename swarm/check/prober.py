@@ -1,0 +1,136 @@
+"""Send probes to one server, and gather the evidence for their replies."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from replay_formats import ReplayFormat, RequestOptions
+from swarm.check import prompts
+from swarm.check.budget import MAX_REQUESTS, MeteredClient, RequestsSpent, ThriftyExaminer
+from swarm.check.grading import THROTTLED, any_reply, timed_out
+from swarm.check.probe import Grade, PlannedProbe, SentProbe
+from swarm.diagnose import JudgedAttempt, judge_attempt
+from swarm.diagnose.examiner import new_attempt
+from swarm.formats import Format, FormatRefused, reader_of
+from swarm.formats.detection import detect_format
+from swarm.session.model_format import learn_served_format
+from swarm.session.setup_check import overflow_advice
+from swarm.wire.apis import AgentApi
+from swarm.wire.documents import Json, encode
+
+_OPENING = PlannedProbe(prompts.plain_question(), any_reply, RequestOptions(model=None))
+_OPENING_TRIES = 3
+_LONGEST_WAIT_SECONDS = 10
+_SILENCES_TO_GIVE_UP = 3
+
+
+@dataclass
+class Prober:
+    """Remembers all that it sent."""
+
+    client: MeteredClient
+    examiner: ThriftyExaminer
+    model: str
+    max_tokens: int
+    on_reply: Callable[[int], None]
+    sent: list[SentProbe] = field(default_factory=list)
+    _limit_fields: dict[str, str] = field(default_factory=dict)
+    _examined: int = 0
+
+    async def open(self, api: AgentApi) -> list[SentProbe]:
+        """Ask a plain question until `api` answers it, or clearly will not. Gives the tries that count."""
+        tries = []
+        for _ in range(_OPENING_TRIES):
+            sent = await self._send(api, _OPENING)
+            if self._adapt(api, sent):
+                self.sent.remove(sent)
+                continue
+            tries.append(sent)
+            status = sent.exchange.status
+            if sent.answered or timed_out(sent) or not (status in (None, *THROTTLED) or (status or 0) >= 500):
+                break
+            await asyncio.sleep(min(sent.exchange.retry_after or 0, _LONGEST_WAIT_SECONDS))
+        return tries or [sent]
+
+    async def send(self, api: AgentApi, probe: PlannedProbe) -> SentProbe | Grade:
+        """Gives the reason in place of a probe that was not sent."""
+        latest = self.sent[-_SILENCES_TO_GIVE_UP:]
+        if sum(timed_out(sent) or sent.exchange.status is None for sent in latest) == _SILENCES_TO_GIVE_UP:
+            return Grade("skipped", "the server had stopped answering")
+        try:
+            return await self._send(api, probe)
+        except RequestsSpent:
+            return Grade("skipped", f"the {MAX_REQUESTS} requests were spent")
+
+    def body(self, api: AgentApi, probe: PlannedProbe) -> Json:
+        body = api.build_body(probe.conversation, ReplayFormat(ids=probe.ids), replace(probe.options, model=self.model))
+        return body | {self._limit_fields.get(api.name, api.limit_fields[0]): self.max_tokens}
+
+    async def examine(self) -> None:
+        """Judge what was sent since the last time, now with its raw tokens."""
+        fresh, self._examined = self.sent[self._examined :], len(self.sent)
+        with_tokens = [sent for sent in fresh if self.examiner.source.token_ids(sent.exchange, sent.reply)]
+        await asyncio.gather(*map(self._examine, with_tokens))
+        # A replay takes several requests, so these come last, and one by one.
+        for sent in fresh:
+            if sent not in with_tokens:
+                await self._examine(sent)
+        # A reply without a call may not tell its family, so one with a call speaks for all.
+        shown = ((detect_format(self.model, text), text) for text in self._generated)
+        if found := self.examiner.dialect or next(
+            (one for one, text in shown if one and reader_of(one).read(text).calls), None
+        ):
+            self._judge_by(found)
+
+    async def learn_format(self) -> None:
+        """If it fails, or the requests run out, the format stays unknown."""
+        with suppress(FormatRefused):
+            self._judge_by(await learn_served_format(self.client, self.model, self.examiner.source))
+
+    @property
+    def dialect(self) -> Format | None:
+        """The model's family, as far as it is known."""
+        return self.examiner.dialect or detect_format(self.model, next(iter(self._generated), None))
+
+    @property
+    def has_raw_tokens(self) -> bool:
+        return bool(self._generated)
+
+    @property
+    def _generated(self) -> list[str]:
+        return [text for sent in self.sent if (text := sent.judged.attempt.generated)]
+
+    def _judge_by(self, dialect: Format) -> None:
+        self.examiner.dialect = dialect
+        for sent in self.sent:
+            attempt = sent.judged.attempt
+            sent.judged = JudgedAttempt(attempt, judge_attempt(attempt, dialect))
+            if attempt.generated and not attempt.replayed:
+                written = reader_of(dialect).read(attempt.generated, attempt.prompt_tail)
+                sent.written = written if len(written.calls) == len(attempt.reply.calls) else None
+
+    async def _send(self, api: AgentApi, probe: PlannedProbe) -> SentProbe:
+        exchange = (await self.examiner.send(api.name, encode(self.body(api, probe)))).result()
+        attempt = new_attempt(exchange)
+        self.sent.append(sent := SentProbe(probe, api, exchange, JudgedAttempt(attempt, judge_attempt(attempt))))
+        self.on_reply(self.client.requests)
+        return sent
+
+    def _adapt(self, api: AgentApi, sent: SentProbe) -> bool:
+        """Whether the server objected to our token limit, and the next request will suit it better."""
+        error = sent.reply.error or ""
+        if overflow_advice(sent.reply) and self.max_tokens > 1:
+            self.max_tokens = max(1, self.max_tokens // 4)
+            return True
+        wanted = next((name for name in api.limit_fields[1:] if name in error), None)
+        if wanted and api.name not in self._limit_fields:
+            self._limit_fields[api.name] = wanted
+            return True
+        return False
+
+    async def _examine(self, sent: SentProbe) -> None:
+        with suppress(RequestsSpent):
+            sent.judged = await self.examiner.judge(sent.judged.attempt, sent.exchange)

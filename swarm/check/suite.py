@@ -1,0 +1,270 @@
+"""Which probes are sent, and in what order. Later ones are shaped by what the first replies showed."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import msgspec
+
+from replay_formats import Ids, RequestOptions
+from replay_formats.conversation import ReasoningField
+from swarm.check import grading, prompts
+from swarm.check.comparisons import reasoning_in_history, streamed_against_unary
+from swarm.check.grading import combine, grade
+from swarm.check.lines import LINES
+from swarm.check.probe import ANY_ERROR, CLIENT_ERRORS, Grade, PlannedProbe, SentProbe
+from swarm.check.prober import Prober
+from swarm.formats import FORMATS
+from swarm.record.types import LAB_MODEL_PREFIX
+from swarm.wire.apis import AgentApi
+
+Outcome: TypeAlias = SentProbe | Grade
+"""A probe that was sent, or why it was not."""
+
+_AT_ONCE = 4
+_FIELDS: tuple[ReasoningField, ...] = ("reasoning", "reasoning_content")
+# Templates name their switch either way, and ignore the other name.
+_THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
+_NO_THINKING = Grade("skipped", "the model does not show its thinking")
+_NO_CALLS = Grade("skipped", "no call arrived in any other probe")
+_NO_TOOLS = Grade("skipped", "the server refuses tools")
+_TWO_CALLS = PlannedProbe(prompts.reading("notes/first.txt", "notes/second.txt"), grading.two_calls)
+
+
+@dataclass
+class Suite:
+    """Sends every line's probes on one API. Grading waits for the raw tokens, so `lines` holds functions."""
+
+    prober: Prober
+    api: AgentApi
+    lines: dict[str, Callable[[], Grade]] = field(default_factory=dict)
+    burst: list[Outcome] = field(default_factory=list)
+    _outcomes: dict[str, list[Outcome]] = field(default_factory=dict)
+    _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
+    _takes_tools: bool = True
+
+    async def run(self, opening: list[SentProbe]) -> None:
+        """All but the burst."""
+        self._line("answer", [*opening])
+        (call,) = await self._try("call", PlannedProbe(prompts.reading("notes/first.txt"), grading.a_call))
+        if isinstance(call, SentProbe) and _refuses_tools(call):
+            self._takes_tools = False
+            self.lines = dict.fromkeys(LINES, lambda: _NO_TOOLS) | self.lines
+            self.lines["call"] = lambda: replace(grade(call), cause="tools_refused")
+            await self._try_without_tools()
+            return
+        (streamed,), unary = await asyncio.gather(self._try("two_calls", _TWO_CALLS), self._send(_unary(_TWO_CALLS)))
+        await asyncio.gather(
+            self._try_arguments(),
+            self._try_ids(),
+            self._try_reasoning(),
+            self._try_without_tools(),
+            self._try_tool_choice(),
+        )
+        pairs = [(streamed, unary)]
+        twins = (self._outcomes["non_ascii_arguments"][0], self._outcomes["native_ids"][-1])
+        sent = [each for each in twins if isinstance(each, SentProbe)]
+        pairs += zip(sent, await asyncio.gather(*(self._send(_unary(each.probe)) for each in sent)), strict=True)
+        self.lines["streamed_against_unary"] = lambda: combine([_compare(*pair) for pair in pairs])
+
+    async def run_burst(self, size: int) -> None:
+        """Agents whose history has every flaw that real clients give it, as far as the server took those."""
+        if not self._takes_tools:
+            return
+        native = self._native_id(self.api)
+        second = native[:-1] + ("2" if native.endswith("1") else "1")
+        history = partial(
+            prompts.trail,
+            native,
+            self._field(self.api),
+            failed_turn=self._took("failed_turn"),
+            bare_call_id=second if self._took("missing_reasoning") else None,
+        )
+        ids: Ids = "sanitised" if self._took("sanitised_ids") else "received"
+        probes = [
+            PlannedProbe(history(run=run), grading.any_reply, ids=ids)
+            if self._took("native_ids")
+            else PlannedProbe(prompts.reading(f"notes/part-{run}.txt"), grading.any_reply)
+            for run in range(20 + len(self.burst), 20 + len(self.burst) + size)
+        ]
+        self.burst += await asyncio.gather(*(self.prober.send(self.api, probe) for probe in probes))
+        self._line("burst", self.burst)
+
+    async def try_other(self, api: AgentApi) -> Callable[[], Grade]:
+        """Two calls and a follow-up, on another API."""
+        if not self._takes_tools:
+            first = await self.prober.send(api, PlannedProbe(prompts.plain_question(), grading.any_reply, _options()))
+        else:
+            first = await self.prober.send(api, _TWO_CALLS)
+        if isinstance(first, Grade) or not first.answered:
+            return lambda: _missing(first)
+        outcomes: list[Outcome] = [first]
+        if self._takes_tools:
+            history = prompts.trail(self._native_id(api), self._field(api))
+            outcomes.append(
+                await self.prober.send(api, PlannedProbe(history, grading.a_call, may_refuse=CLIENT_ERRORS))
+            )
+        return lambda: combine([_grade(each) for each in outcomes])
+
+    async def _try_arguments(self) -> None:
+        text = prompts.long_text()
+        whole = grading.a_copy(text, lambda copy: len(copy) > prompts.LONG_CHARACTERS)
+        foreign = grading.a_copy(prompts.NON_ASCII, lambda copy: not copy.isascii())
+        await asyncio.gather(
+            self._try("long_arguments", PlannedProbe(prompts.writing(text), whole, may_pause=True)),
+            self._try("non_ascii_arguments", PlannedProbe(prompts.writing(prompts.NON_ASCII), foreign)),
+        )
+
+    async def _try_ids(self) -> None:
+        ending = prompts.trail(self._native_id(self.api), self._field(self.api), ends=True)
+        await self._try("native_ids", self._follow_up(1), PlannedProbe(ending, grading.an_answer))
+        rewrites: dict[str, Ids] = {"sanitised_ids": "sanitised", "foreign_ids": "random"}
+        if not self._took("native_ids"):
+            self.lines |= dict.fromkeys(rewrites, lambda: Grade("skipped", "the server took no follow-up at all"))
+            return
+        await asyncio.gather(
+            *(
+                self._try(name, *(replace(self._follow_up(run), ids=ids) for run in (2, 3)))
+                for name, ids in rewrites.items()
+            )
+        )
+
+    async def _try_reasoning(self) -> None:
+        own = self._field(self.api)
+        if own is None:
+            self.lines |= dict.fromkeys(("failed_turn", "missing_reasoning", *_FIELDS), lambda: _NO_THINKING)
+            return
+        native = self._native_id(self.api)
+
+        def probe(carrier: ReasoningField | None, run: int, *, failed_turn: bool = False) -> PlannedProbe:
+            history = prompts.trail(native, carrier, run=run, failed_turn=failed_turn)
+            return PlannedProbe(history, grading.any_reply, may_refuse=ANY_ERROR)
+
+        has_two_fields = len({repr(self.prober.body(self.api, probe(name, 0))) for name in _FIELDS}) > 1
+        names = _FIELDS if has_two_fields else _FIELDS[:1]
+        _, (bare,), carried = await asyncio.gather(
+            self._try("failed_turn", probe(own, 4, failed_turn=True)),
+            self._try("missing_reasoning", probe(None, 5)),
+            asyncio.gather(*(self._send(probe(name, run)) for run, name in enumerate(names, 6))),
+        )
+        self.lines[_FIELDS[1]] = lambda: Grade("skipped", "this API has no such field")
+        for name, sent in zip(names, carried, strict=True):
+            other = next((each for each in carried if each is not sent and isinstance(each, SentProbe)), None)
+            # Many clients send `reasoning_content` whatever they received. `reasoning` is only ever echoed.
+            self.lines[name] = partial(_reached, sent, bare, other, must_arrive=name in (own, "reasoning_content"))
+
+    async def _try_without_tools(self) -> None:
+        off = PlannedProbe(
+            prompts.plain_question(), grading.no_thinking, _options(extra=_THINKING_OFF), may_refuse=ANY_ERROR
+        )
+        options = _options(response_schema=prompts.SUM_SCHEMA)
+        schema = PlannedProbe(prompts.question_for_json(), grading.fitting_json, options, may_refuse=CLIENT_ERRORS)
+        if self._field(self.api):
+            await self._try("thinking_off", off, _unary(off))
+        else:
+            self.lines["thinking_off"] = lambda: _NO_THINKING
+        await self._try_grammar("schema", schema, _unary(schema))
+
+    async def _try_tool_choice(self) -> None:
+        if not self._calls_arrive():
+            self.lines |= dict.fromkeys(("tool_choice_none", "tool_choice_required"), lambda: _NO_CALLS)
+            return
+        none, required = (_options(tools=prompts.TOOLS, tool_choice=choice) for choice in ("none", "required"))
+        forced = PlannedProbe(prompts.remark(), grading.a_forced_call, required, may_refuse=CLIENT_ERRORS)
+        forbidden = PlannedProbe(prompts.reading("notes/first.txt"), grading.no_call, none, may_refuse=CLIENT_ERRORS)
+        await asyncio.gather(
+            self._try("tool_choice_none", forbidden), self._try_grammar("tool_choice_required", forced, _unary(forced))
+        )
+
+    async def _try_grammar(self, name: str, *probes: PlannedProbe) -> None:
+        """A line that needs the server to hold the model to a grammar."""
+        await self._try(name, *probes)
+        graded = self.lines[name]
+
+        def allowing_for_the_model() -> Grade:
+            found = graded()
+            # vLLM ends with an error when a token breaks the grammar, which only a literal script can make it do.
+            if found.cause == "transport" and self.prober.model.startswith(LAB_MODEL_PREFIX):
+                return Grade("skipped", "the lab's script broke the grammar", evidence=found.evidence)
+            if found.cause == "setting_ignored" and not self._calls_arrive():
+                return Grade("skipped", "not enforced, and the model followed no other probe either")
+            return found
+
+        self.lines[name] = allowing_for_the_model
+
+    async def _try(self, name: str, *probes: PlannedProbe) -> list[Outcome]:
+        outcomes = list(await asyncio.gather(*map(self._send, probes)))
+        self._line(name, outcomes)
+        return outcomes
+
+    async def _send(self, probe: PlannedProbe) -> Outcome:
+        async with self._turns:
+            return await self.prober.send(self.api, probe)
+
+    def _line(self, name: str, outcomes: list[Outcome]) -> None:
+        self._outcomes[name] = outcomes
+        self.lines[name] = lambda: combine([_grade(each) for each in outcomes])
+
+    def _follow_up(self, run: int) -> PlannedProbe:
+        return PlannedProbe(prompts.trail(self._native_id(self.api), self._field(self.api), run=run), grading.a_call)
+
+    def _took(self, name: str) -> bool:
+        return any(isinstance(each, SentProbe) and each.answered for each in self._outcomes.get(name, ()))
+
+    def _calls_arrive(self) -> bool:
+        return any(sent.reply.calls for sent in self.prober.sent)
+
+    def _native_id(self, api: AgentApi) -> str:
+        """The id that the server gave a first call."""
+        healthy = (sent.reply for sent in self.prober.sent if sent.api is api and sent.verdict.symptom == "ok")
+        firsts = (reply.calls[0] for reply in healthy if reply.calls)
+        # Nine letters and digits suit the strictest of the other families, which is Mistral's.
+        made_up = f"functions.{prompts.READ}:0" if self.prober.dialect is FORMATS["kimi-k2"] else "a7Bc3De90"
+        return next((call.id for call in firsts if call.id and call.name == prompts.READ), made_up)
+
+    def _field(self, api: AgentApi) -> ReasoningField | None:
+        """Where the server puts reasoning, if it has shown any."""
+        for sent in self.prober.sent:
+            if sent.api is api and sent.reply.reasoning.strip():
+                return "reasoning_content" if sent.reply.reasoning_field == "reasoning_content" else "reasoning"
+        return None
+
+
+def _options(**given: Any) -> RequestOptions:
+    return RequestOptions(model=None, **given)
+
+
+def _unary(probe: PlannedProbe) -> PlannedProbe:
+    return replace(probe, options=msgspec.structs.replace(probe.options, stream=False))
+
+
+def _refuses_tools(call: SentProbe) -> bool:
+    """The same server has just answered without tools. llama.cpp refuses them with a 500."""
+    found = grade(call)
+    return found.cause == "request_refused" or (call.exchange.status == 500 and "tools" in found.evidence)
+
+
+def _grade(outcome: Outcome) -> Grade:
+    return outcome if isinstance(outcome, Grade) else grade(outcome)
+
+
+def _missing(outcome: Outcome) -> Grade:
+    if isinstance(outcome, Grade):
+        return outcome
+    status = outcome.exchange.status
+    detail = "not served" if status in (200, 404, 405, 501) else f"no answer (HTTP {status})" if status else "no answer"
+    return Grade("skipped", detail, evidence=outcome.verdict.evidence)
+
+
+def _compare(streamed: Outcome, unary: Outcome) -> Grade:
+    if isinstance(streamed, Grade):
+        return streamed
+    return unary if isinstance(unary, Grade) else streamed_against_unary(streamed, unary)
+
+
+def _reached(sent: Outcome, bare: Outcome, other: SentProbe | None, *, must_arrive: bool) -> Grade:
+    if isinstance(sent, Grade):
+        return sent
+    return bare if isinstance(bare, Grade) else reasoning_in_history(sent, bare, other, must_arrive=must_arrive)

@@ -1,0 +1,52 @@
+"""The sentences that the screen and the Markdown share."""
+
+import math
+from collections import Counter
+
+from swarm.check.result import CheckedServer, CheckLine, ReplyCount, ServerCheck
+from swarm.wire.apis import APIS
+
+RESULT_WORDS = {"pass": "pass", "fail": "FAIL", "skipped": "not tested"}
+
+
+def headline(check: ServerCheck) -> str:
+    counts = Counter(line.result for line in check.checks)
+    verdict = f"{counts['fail']} failed" if counts["fail"] else "No fault found"
+    return f"{verdict}: {counts['pass']} passed, {counts['skipped']} not tested, in {check.requests} requests."
+
+
+def server_facts(server: CheckedServer) -> list[str]:
+    engine = f"{server.engine} {server.version}" if server.engine else "Unknown engine"
+    format = f"{server.format} ({server.format_origin})" if server.format else "unknown"
+    apis = ", ".join(APIS[name].title for name in server.apis)
+    return [f"{engine}, model {server.model}, format {format}", f"APIs: {apis}"]
+
+
+def outcome(line: CheckLine) -> str:
+    return f"{line.cause}: {line.detail}" if line.result == "fail" else line.detail
+
+
+def reach(check: ServerCheck) -> str:
+    """What so few replies can rule out."""
+    if not check.overall.replies:
+        return "No reply could be judged, so no failure rate is ruled out."
+    overall, burst = check.overall, check.burst
+    count = f"{overall.failed} of {overall.replies} ordinary replies failed."
+    if overall.failed == overall.replies:
+        return count
+    if overall.failed:
+        return f"{count} So few rule out only a rate above {_percent(overall)}: a line that passes may hide a fault."
+    in_burst = f", and above {_percent(burst)} in the burst" if burst.replies else ""
+    return f"{count} That rules out a rate above {_percent(overall)}{in_burst} (95% confidence), but no rarer fault."
+
+
+def by_remedy(check: ServerCheck) -> list[list[CheckLine]]:
+    """The failed lines, those with one cause and one remedy together."""
+    groups: dict[tuple[str, str], list[CheckLine]] = {}
+    for line in check.failures:
+        groups.setdefault((line.cause, line.remedy.text if line.remedy else ""), []).append(line)
+    return list(groups.values())
+
+
+def _percent(count: ReplyCount) -> str:
+    return f"{math.ceil(100 * count.rules_out)}%"

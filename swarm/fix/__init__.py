@@ -1,1 +1,0 @@
-"""The proxy and the drop-in files for vLLM."""

@@ -1,0 +1,53 @@
+"""Go past the server's parsers: send a prompt's tokens to `/v1/completions`, and read the raw output ourselves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt
+from swarm.diagnose.unparsed import read_unparsed
+from swarm.diagnose.verdicts import judge_attempt
+from swarm.formats import Format
+from swarm.isolate.request import RawRequest
+from swarm.wire import Exchange, read_terms
+from swarm.wire.apis import COMPLETIONS
+from swarm.wire.token_sources import TokenSource
+from swarm.wire.token_sources.vllm import VllmTokens
+
+
+def completions_request(
+    request: RawRequest, prompt: list[int], limit: int, source: TokenSource | None = None
+) -> RawRequest:
+    """The same sampling on the same prompt, in the words of the server's engine, or else in vLLM's."""
+    body = (request.as_chat() or request).body
+    own = source and source.continuing(body, prompt, limit)
+    return RawRequest(COMPLETIONS.name, own or VllmTokens.continuing(body, prompt, limit))
+
+
+def constrains_output(request: RawRequest) -> bool:
+    """Whether the server would hold the model to a grammar, which the bypass cannot carry over."""
+    terms = read_terms(Exchange(api=request.api, request=request.data))
+    forced = terms is not None and (terms.wants_json or terms.tool_choice not in (None, "auto"))
+    return forced or bool(request.body.get("structured_outputs"))
+
+
+@dataclass(frozen=True)
+class RawReader:
+    """Judges a completion by what the model wrote, as if all of it that is readable had arrived."""
+
+    dialect: Format
+    thinks: bool
+    """Whether the prompt leaves the thinking open. If not, output without a think marker is text."""
+    stop_token_ids: Sequence[int] = ()
+    """The request's own. Any other token that the server names as its reason to stop is one that ends a turn."""
+
+    def judge(self, completion: JudgedAttempt) -> JudgedAttempt:
+        attempt, raw = completion.attempt, completion.attempt.reply
+        if completion.verdict.symptom in INFRASTRUCTURE:
+            return completion
+        # A step of several tokens can run past a stop string. Only the text ends where the server stopped.
+        if attempt.generated is None or isinstance(raw.stop_reason, str):
+            was_stopped = isinstance(raw.stop_reason, str) or raw.stop_reason in self.stop_token_ids
+            attempt.generated = raw.text + self.dialect.end_tokens[0] * (raw.ended_normally and not was_stopped)
+        attempt.unparsed = "thinking" if self.thinks else "text"
+        read_unparsed(attempt, self.dialect)
+        return JudgedAttempt(attempt, judge_attempt(attempt, self.dialect))

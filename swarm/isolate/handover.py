@@ -1,0 +1,113 @@
+"""Write what goes to the party at fault: the request, a script that replays it, and a bug report."""
+
+import json
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from swarm.diagnose import JudgedAttempt
+from swarm.flags import as_flags, command_line, lab_settings
+from swarm.isolate import tables
+from swarm.isolate.request import RawRequest
+from swarm.isolate.result import Isolation
+from swarm.record import SCRIPTED_NOTICE
+from swarm.record.capture import REQUEST_FILE
+from swarm.render.markdown import bullets, prose, table
+from swarm.text import fenced, inline_code, printable
+from swarm.wire.apis import APIS
+
+SCRIPT_FILE, REPORT_FILE = "repro.sh", "report.md"
+
+_LONGEST_EXCERPT = 1200
+_LONGEST_QUOTED_REQUEST = 8000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reproduction:
+    request: RawRequest
+    example: JudgedAttempt
+    times: int
+    """The replays in which it should fail."""
+    at_once: int
+    lab: dict[str, Any] | None
+    """How the lab was started, if it was."""
+
+
+def write_handover(out: Path, result: Isolation, case: Reproduction) -> list[str]:
+    """Returns the paths written."""
+    texts = {
+        REQUEST_FILE: json.dumps(case.request.body, indent=2) + "\n",
+        SCRIPT_FILE: repro_script(case),
+        REPORT_FILE: _report(result, case),
+    }
+    for name, text in texts.items():
+        (out / name).write_text(text, encoding="utf-8", newline="\n")
+    (out / SCRIPT_FILE).chmod(0o755)
+    return [str(out / name) for name in texts]
+
+
+def repro_script(case: Reproduction) -> str:
+    """Nothing from the request, the server or the command line goes into it, so no text can become a command."""
+    script = files(__package__).joinpath(SCRIPT_FILE).read_text(encoding="utf-8")
+    reply = "response.sse" if case.request.body.get("stream") else "response.json"
+    api = APIS[case.request.api]
+    values = {
+        "TIMES": case.times,
+        "AT_ONCE": case.at_once,
+        "REPLY": reply,
+        "ROUTE": api.route,
+        "HEADERS": "".join(f"{name}: {value}\\n" for name, value in api.headers(None).items()),
+        "KEY_HEADERS": " ".join(sorted(api.headers("key").keys() - api.headers(None).keys())),
+    }
+    for name, value in values.items():
+        script = script.replace(f"@{name}@", str(value))
+    return script
+
+
+def _report(result: Isolation, case: Reproduction) -> str:
+    conclusion = result.conclusion
+    version = f", server version {inline_code(result.server_version)}" if result.server_version else ""
+    facts = [
+        f"To: {conclusion.addressee or 'nobody yet, since the cause is not isolated'}",
+        f"Seen with: {inline_code(result.model)}{version}, on `/v1{APIS[case.request.api].route}`",
+    ]
+    parts = [
+        f"# `{conclusion.symptom}` replies ({conclusion.verdict})",
+        f"<!-- {tables.PRIVATE_TEXT_WARNING} -->",
+        *[f"> {SCRIPTED_NOTICE}"] * result.scripted,
+        bullets(facts),
+        prose(conclusion.explanation),
+        prose(conclusion.advice),
+        "## One failure",
+        *_example(case.example),
+        "## Evidence",
+        table(tables.variants_table(result), len(result.variants)),
+        bullets([*tables.evidence(result), *tables.not_tested(result), *result.notes]),
+        "## To repeat it",
+        f"The failure comes and goes, so `{SCRIPT_FILE}` sends `{REQUEST_FILE}` {case.times} times.",
+        fenced("\n".join([*_lab_command(case.lab, result), f"sh {SCRIPT_FILE} http://127.0.0.1:8000"]), "sh"),
+    ]
+    if len(quoted := json.dumps(case.request.body, indent=1)) <= _LONGEST_QUOTED_REQUEST:
+        parts.append(f"<details><summary>{REQUEST_FILE}</summary>\n\n{fenced(quoted, 'json')}\n\n</details>")
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _example(example: JudgedAttempt) -> list[str]:
+    reply, generated = example.attempt.reply, example.attempt.generated
+    received = {
+        "reasoning": reply.reasoning,
+        "text": reply.text,
+        "calls": " ".join(f"{call.name}({call.arguments})" for call in reply.calls),
+        "finish reason": reply.finish_reason,
+    }
+    lines = (f"{name}: {printable(value or '(none)', _LONGEST_EXCERPT // 2)}" for name, value in received.items())
+    raw = ["The model generated:", fenced(printable(generated, _LONGEST_EXCERPT))] if generated else []
+    return [*raw, "The client received:", fenced("\n".join(lines)), prose(example.verdict.evidence)]
+
+
+def _lab_command(lab: dict[str, Any] | None, result: Isolation) -> list[str]:
+    if lab is None:
+        return []
+    words = ["swarm", "lab", "serve", *as_flags({"port": 8000} | lab_settings(lab, result.server_version))]
+    return [f"{command_line(words)}  # in another terminal"]

@@ -1,0 +1,148 @@
+"""Find the variant that stops the failure: screen adaptively, then test the favourite on fresh replays.
+
+Only the fresh test can name a cure. Its rounds pair the baseline with the variant in random order, so a failure rate
+that drifts favours neither. It bets on the pairs, so it may stop at any time. The variants that are ever tested share
+a false-alarm rate of 5%.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from swarm.isolate.odds import bayes_factor, tries_to_see_a_failure
+from swarm.isolate.trials import ReplayArm, Tally, Trials, failure_of
+from swarm.stats.betting import e_value
+
+_FIRST_ALPHA = 0.03
+_LATER_ALPHAS = 0.02
+"""The second variant that is tested gets half of this, the third a quarter, and so on."""
+_SHORTEST_TEST = 12
+"""Replays: six pairs in which only the baseline fails."""
+_PROMISING = 2.5
+_UNDECIDED = 0.2
+_CLEARED = 0.005
+_RIVALS = 3
+_CLOSE_ENOUGH = 0.25
+_MISS_IN_SURVEY = 0.02
+
+
+@dataclass(frozen=True)
+class Contender:
+    arm: ReplayArm
+    prior: float
+    """The odds, before any replay of it, that it helps. At 0 it is replayed for the table, but never named."""
+    after: tuple[str, ...] = ()
+    """Narrower variants, which must be cleared before this one is sampled."""
+
+
+@dataclass
+class FreshTest:
+    """A variant against the baseline, on replays that had no part in choosing it."""
+
+    variant: str
+    alpha: float
+    pairs: list[tuple[bool, bool]] = field(default_factory=list)
+    """Whether the baseline failed, and whether the variant did."""
+
+    @property
+    def e_value(self) -> float:
+        return e_value([baseline - variant for baseline, variant in self.pairs if baseline != variant])
+
+    @property
+    def passed(self) -> bool:
+        return self.e_value >= 1 / self.alpha
+
+    @property
+    def tallies(self) -> tuple[Tally, Tally]:
+        baseline, variant = (Tally(sum(pair[side] for pair in self.pairs), len(self.pairs)) for side in (0, 1))
+        return baseline, variant
+
+
+class Search:
+    """Spends the trials' budget on the contenders."""
+
+    def __init__(self, trials: Trials, baseline: ReplayArm, contenders: Sequence[Contender]) -> None:
+        self._trials, self._baseline, self._contenders = trials, baseline, contenders
+        self._tests: dict[str, FreshTest] = {}
+
+    async def find_cure(self, announce: Callable[[str], object] = str) -> FreshTest | None:
+        """Returns the test that a variant passed. `announce` gets the name of each variant that goes to its test."""
+        while self._is_worth_going_on() and (ranked := self._ranked()):
+            best = self._odds(ranked[0])
+            if best < _PROMISING:
+                rivals = [rival.arm for rival in ranked[:_RIVALS] if self._odds(rival) >= best * _CLOSE_ENOUGH]
+                await self._trials.rounds([*rivals, *self._baseline_if_behind(rivals)])
+                continue
+            if ranked[0].arm.name not in self._tests:
+                announce(ranked[0].arm.name)
+            if (test := await self._test_further(ranked[0].arm)).passed:
+                return test
+        return None
+
+    def go_on_with(self, contenders: Sequence[Contender]) -> None:
+        """Search among other contenders from now on. They share the false-alarm rate with the earlier ones."""
+        self._contenders = contenders
+
+    async def survey(self, cure: str | None) -> None:
+        """Replay the other variants until each has failed, or long enough that it should have."""
+        tries = tries_to_see_a_failure(self._trials.tally(self._baseline.name), _MISS_IN_SURVEY)
+        while self._trials.left:
+            unseen = [
+                contender.arm
+                for contender in self._answered()
+                if contender.arm.name != cure
+                and not (tally := self._trials.tally(contender.arm.name)).failures
+                and tally.replies < tries
+            ]
+            if not unseen:
+                return
+            await self._trials.rounds(unseen)
+
+    def undecided(self) -> list[str]:
+        """The variants that may yet help, the likeliest first, and then the suspects that the server refused."""
+        refused = [c for c in self._contenders if c.arm.name in self._trials.unanswered and c.prior >= _UNDECIDED]
+        return [contender.arm.name for contender in (*self._open(_UNDECIDED), *refused)]
+
+    def _is_worth_going_on(self) -> bool:
+        """Long shots are dropped once the budget could no longer confirm one."""
+        return self._trials.left >= (2 if self._open(_UNDECIDED) else _SHORTEST_TEST)
+
+    async def _test_further(self, arm: ReplayArm) -> FreshTest:
+        if arm.name not in self._tests:
+            alpha = _LATER_ALPHAS / 2 ** len(self._tests) if self._tests else _FIRST_ALPHA
+            self._tests[arm.name] = FreshTest(arm.name, alpha)
+        test = self._tests[arm.name]
+        for replies in await self._trials.rounds([self._baseline, arm]):
+            if len(replies) == 2:
+                test.pairs.append((bool(failure_of(replies[self._baseline.name])), bool(failure_of(replies[arm.name]))))
+        return test
+
+    def _baseline_if_behind(self, rivals: Sequence[ReplayArm]) -> list[ReplayArm]:
+        most = max(self._trials.tally(rival.name).replies for rival in rivals)
+        return [self._baseline] if self._trials.tally(self._baseline.name).replies <= most else []
+
+    def _answered(self) -> list[Contender]:
+        return [contender for contender in self._contenders if contender.arm.name not in self._trials.unanswered]
+
+    def _open(self, least: float) -> list[Contender]:
+        """However unlikely a variant was, it is cleared only once it has been seen to fail."""
+        still_open = [
+            contender
+            for contender in self._answered()
+            if contender.prior
+            and (self._odds(contender) >= least or not self._trials.tally(contender.arm.name).failures)
+        ]
+        return sorted(still_open, key=self._odds, reverse=True)
+
+    def _ranked(self) -> list[Contender]:
+        waiting_for = {contender.arm.name for contender in self._open(_UNDECIDED)}
+        return [contender for contender in self._open(_CLEARED) if waiting_for.isdisjoint(contender.after)]
+
+    def _odds(self, contender: Contender) -> float:
+        return contender.prior * bayes_factor(self._reference(contender), self._trials.tally(contender.arm.name))
+
+    def _reference(self, contender: Contender) -> Tally:
+        """The baseline, with the other variants that fail like it, since they too tell how often the request fails."""
+        baseline = self._trials.tally(self._baseline.name)
+        others = (self._trials.tally(other.arm.name) for other in self._contenders if other is not contender)
+        alike = [baseline, *(tally for tally in others if tally.failures and bayes_factor(baseline, tally) < 1)]
+        return Tally(sum(tally.failures for tally in alike), sum(tally.replies for tally in alike))

@@ -1,0 +1,109 @@
+"""Replays within a budget, and what came of them."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from swarm.diagnose import INFRASTRUCTURE, Cause, JudgedAttempt, Symptom
+from swarm.isolate.request import RawRequest
+from swarm.repairs.settings import ProxySettings
+
+BASELINE = "baseline"
+_ERRORS_TO_GIVE_UP = 5
+# With these statuses the server objects to the request itself, so it would do so again.
+REFUSALS = frozenset({400, 404, 405, 413, 422})
+
+
+@dataclass(frozen=True)
+class ReplayArm:
+    """A request, and the condition under which it is replayed."""
+
+    name: str
+    request: RawRequest
+    loaded: bool = False
+    """Other streams run meanwhile."""
+    proxy: ProxySettings | None = None
+    """It goes through a proxy with these settings."""
+
+
+class FailureKind(NamedTuple):
+    """A kind of failure."""
+
+    symptom: Symptom
+    cause: Cause
+
+
+class Tally(NamedTuple):
+    failures: int
+    replies: int
+
+
+class Sampler(Protocol):
+    """A server, or a simulation of one."""
+
+    def width(self, arm: ReplayArm) -> int:
+        """How many replays go at once under this arm's condition."""
+
+    async def sample(self, arms: Sequence[ReplayArm]) -> list[JudgedAttempt]:
+        """Replay each arm once, starting them in the order given."""
+
+
+def failure_of(sample: JudgedAttempt) -> FailureKind | None:
+    """Any symptom counts, so that a variant which trades one for another is no cure."""
+    verdict = sample.verdict
+    return None if verdict.symptom == "ok" else FailureKind(verdict.symptom, verdict.cause)
+
+
+def commonest_failure(samples: Iterable[JudgedAttempt]) -> FailureKind | None:
+    """A proven cause comes before an unknown one, however rare it is."""
+    counts = Counter(filter(None, map(failure_of, samples)))
+    return max(counts, key=lambda kind: (kind.cause != "unknown", counts[kind]), default=None)
+
+
+class Trials:
+    """Every replay costs one of the budget. One that the infrastructure failed is neither a failure nor a success."""
+
+    def __init__(self, sampler: Sampler, budget: int, rng: random.Random) -> None:
+        self.sampler, self.budget, self._rng = sampler, budget, rng
+        self.spent = 0
+        self.samples: defaultdict[str, list[JudgedAttempt]] = defaultdict(list)
+        self._tallies: dict[str, Tally] = {}
+        self.errors: Counter[str] = Counter()
+        self.unanswered: dict[str, str] = {}
+        """The arms that the server only ever gave errors for, each with its last error."""
+
+    @property
+    def left(self) -> int:
+        return self.budget - self.spent
+
+    def tally(self, name: str) -> Tally:
+        return self._tallies.get(name, Tally(0, 0))
+
+    def keep(self, name: str, samples: list[JudgedAttempt]) -> None:
+        """Make these the replies of an arm."""
+        self.samples[name] = samples
+        self._tallies[name] = Tally(sum(sample.verdict.symptom != "ok" for sample in samples), len(samples))
+
+    async def rounds(self, arms: Sequence[ReplayArm]) -> list[dict[str, JudgedAttempt]]:
+        """Replay each arm once in random order, as often as fits the sampler's width. Returns each round's replies."""
+        arms = arms[: self.left]
+        count = min(max(1, min(map(self.sampler.width, arms)) // len(arms)), self.left // len(arms))
+        order = [(number, arm) for number in range(count) for arm in self._rng.sample(arms, len(arms))]
+        self.spent += len(order)
+        replies: list[dict[str, JudgedAttempt]] = [{} for _ in range(count)]
+        for (number, arm), sample in zip(order, await self.sampler.sample([arm for _, arm in order]), strict=True):
+            if sample.verdict.symptom in INFRASTRUCTURE:
+                self._note_error(arm.name, sample)
+            else:
+                self.keep(arm.name, [*self.samples[arm.name], sample])
+                self.unanswered.pop(arm.name, None)
+                replies[number][arm.name] = sample
+        return replies
+
+    def _note_error(self, name: str, sample: JudgedAttempt) -> None:
+        self.errors[name] += 1
+        hopeless = sample.attempt.reply.status in REFUSALS or self.errors[name] >= _ERRORS_TO_GIVE_UP
+        if hopeless and not self.samples[name]:
+            self.unanswered[name] = sample.verdict.evidence

@@ -1,0 +1,114 @@
+"""Read a prompt of any chat template, given what that template puts around a user's turn and a tool's result."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from swarm.formats import Format, OutputReader
+from swarm.formats.patterns import MARKER, any_of
+from swarm.lab.solver import Call
+from swarm.lab.transcript import Transcript, Turn, json_object
+
+_DECLARATION = re.compile(r'\{\s*"(?:name|description|parameters)"')
+_DECLARES = {"description", "parameters"}
+
+
+class Framing(msgspec.Struct, frozen=True, kw_only=True):
+    """Each field but the last two is a regular expression. A `close` is looked for, and not passed over."""
+
+    user_open: str
+    user_close: str
+    result_open: str
+    result_close: str
+    tool_name: str
+    """Finds the name of a tool that is not declared as JSON."""
+    quotes_results: bool = False
+    """A result is written as the inside of a JSON string."""
+    assistant_header: str = ""
+    """What heads the model's turn, such as its role."""
+
+
+class PromptReader:
+    def __init__(self, format: Format, framing: Framing) -> None:
+        self._format, self._framing, self._reader = format, framing, OutputReader(format)
+        self._first_user = re.compile(framing.user_open)
+        self._opener = re.compile(f"(?P<tool>{framing.result_open})|(?P<user>{framing.user_open})")
+        self._closers = {"user": re.compile(framing.user_close), "tool": re.compile(framing.result_close)}
+        self._turn_end = any_of(format.end_tokens)
+
+    def read(self, prompt: str) -> Transcript:
+        # A system prompt may explain how results look, so they are sought only after the first user turn.
+        at = first.start() if (first := self._first_user.search(prompt)) else len(prompt)
+        turns, declaring = [Turn("system", prompt[:at])], [prompt[:at]]
+        while opening := self._opener.search(prompt, at):
+            role = "tool" if opening["tool"] is not None else "user"
+            declaring.append(between := prompt[at : opening.start()])
+            turns += self._assistant_turns(between, before_user=role == "user")
+            closing = self._closers[role].search(prompt, opening.end())
+            at = closing.start() if closing else len(prompt)
+            text = prompt[opening.end() : at]
+            declaring += [text] * (role == "user")
+            turns.append(Turn(role, _unquoted(text) if role == "tool" and self._framing.quotes_results else text))
+        *finished, tail = self._turn_end.split(prompt[at:])
+        turns += [turn for part in finished for turn in self._assistant_turns(part, before_user=False)]
+        return Transcript(self._tools("\n".join([*declaring, prompt[at:]])), turns, *self._beginning(tail))
+
+    def _assistant_turns(self, text: str, *, before_user: bool) -> Iterator[Turn]:
+        """Between two results stand headers alone, so there a turn counts only if it thinks or calls."""
+        for part in self._turn_end.split(text):
+            reasoning, answer = self._split_thinking(part.lstrip().removeprefix(self._framing.assistant_header))
+            generation = self._reader.read(answer)
+            calls = [Call(call.name or "", json_object(call.arguments)) for call in generation.calls]
+            said = "" if calls else self._words(generation.reasoning + generation.text)
+            if calls or reasoning or (said and before_user):
+                ids = [call.id or "" for call in generation.calls if self._format.calls[0].id]
+                yield Turn("assistant", said, calls, reasoning, ids)
+                before_user = False
+
+    def _split_thinking(self, part: str) -> tuple[str, str]:
+        if not (thinking := self._format.thinking):
+            return "", part
+        head, closed, answer = part.partition(thinking.close.strip())
+        _, opened, reasoning = head.rpartition(thinking.open.strip() or "\0")
+        return (reasoning.strip() if opened else "", answer) if closed else ("", part)
+
+    def _words(self, text: str) -> str:
+        return MARKER.sub("", text).strip().removeprefix(MARKER.sub("", self._framing.assistant_header)).strip()
+
+    def _beginning(self, tail: str) -> tuple[str, bool]:
+        """What the prompt holds of the model's turn, and whether the model must open its thinking itself."""
+        thinking, state = self._format.thinking, self._reader.prompt_state(tail)
+        if not thinking:
+            return "", False
+        if tail.endswith(thinking.open + thinking.close):
+            state = "closes"
+        if state == "neither":
+            return "", True
+        if state == "opens":
+            return tail.rpartition(thinking.open.strip())[2].lstrip(), False
+        _, closed, rest = tail.rpartition(close := thinking.close.strip())
+        text_open = self._format.text.open
+        return close + (rest if closed else text_open * tail.endswith(text_open)), False
+
+    def _tools(self, text: str) -> dict[str, dict[str, Any]]:
+        declared = (each for each in _json_objects(text) if isinstance(each.get("name"), str) and _DECLARES & {*each})
+        tools = {each["name"]: each.get("parameters") or {} for each in declared}
+        return tools or {name: {} for name in re.findall(self._framing.tool_name, text)}
+
+
+def _json_objects(text: str) -> Iterator[dict[str, Any]]:
+    decoder, at = json.JSONDecoder(), 0
+    while start := _DECLARATION.search(text, at):
+        try:
+            found, at = decoder.raw_decode(text, start.start())
+        except ValueError:
+            at = start.end()
+        else:
+            yield found
+
+
+def _unquoted(text: str) -> str:
+    return str(json_object(f'{{"text": "{text}"}}').get("text", text))

@@ -1,0 +1,1 @@
+"""Verdicts as words, once for every output."""

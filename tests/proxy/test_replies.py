@@ -1,0 +1,243 @@
+"""Repairs of replies: the K3 terminator, unary replies sent as streams, and the rescue."""
+
+import asyncio
+import json
+import re
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from swarm.diagnose import judge
+from swarm.repairs.settings import ProxySettings
+from swarm.repairs.terminator import TerminatorFilter
+from swarm.wire import Exchange, ReceivedCall, assemble
+from swarm.wire.documents import parse_event
+from swarm.wire.sse import EventSplitter
+from tests.support.responses import responses_events, text_item
+from tests.support.server import MODEL, Answer, chat_answer, chat_events, chunk, error_answer, event, json_answer
+
+TERMINATOR = "<|close|>message<|sep|>"
+SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+TOOLS = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("Read", "get", "get_2")]
+REQUEST = {"model": MODEL, "stream": True, "tools": TOOLS, "messages": [{"role": "user", "content": "Go."}]}
+ARGUMENTS = '{"path": "a"}'
+TEXTS = st.lists(st.sampled_from(["<", "<|", "<|close|>", "mess", "<|sep|>", " ", "é", "a"]), max_size=8).map("".join)
+
+
+def split(whole, cuts):
+    return [whole[start:end] for start, end in pairwise(sorted({0, len(whole), *cuts})) if whole[start:end]]
+
+
+def text_events(api, pieces):
+    """A text in these deltas. Like vLLM's, a Responses stream then repeats the whole text four times."""
+    if api == "chat":
+        return [*(chunk({"content": piece}) for piece in pieces), *chat_events()[1:]]
+    item = text_item("".join(pieces))
+    created, added, _, done, completed = responses_events([item])
+    place, (part,) = {"output_index": 0, "item_id": "i0", "content_index": 0}, item["content"]
+    body = [
+        *({"type": "response.output_text.delta", "delta": piece} for piece in pieces),
+        {"type": "response.output_text.done", "text": part["text"]},
+        {"type": "response.content_part.done", "part": part},
+    ]
+    return [created, added, *(event(each | place) for each in body), done, completed]
+
+
+async def without_terminator(events):
+    cutter = TerminatorFilter(Counter())
+    return b"".join([await cutter.feed(raw) for raw in events]) + cutter.flush()
+
+
+def raw_output(*calls, thinking="Hm.</think>"):
+    written = "".join(
+        f"<|tool_call_begin|>{call_id}<|tool_call_argument_begin|>{arguments}<|tool_call_end|>"
+        for call_id, arguments in calls
+    )
+    return f"{thinking}<|tool_calls_section_begin|>{written}<|tool_calls_section_end|><|im_end|>"
+
+
+def unary_chat(calls=(), raw="", **message):
+    tool_calls = [{"id": i, "type": "function", "function": {"name": n, "arguments": a}} for i, n, a in calls]
+    choice = {"index": 0, "message": message | {"tool_calls": tool_calls}, "token_ids": list(map(ord, raw))}
+    usage = {"prompt_tokens": 5, "completion_tokens": 9}
+    return {"model": MODEL, "usage": usage, "choices": [choice | {"finish_reason": "tool_calls" if calls else "stop"}]}
+
+
+def unary_response(*items, raw=""):
+    thought = {"type": "reasoning", "id": "rs", "content": [{"type": "reasoning_text", "text": "Hm."}]}
+    tokens = [{"message": raw, "tokens": list(map(ord, raw))}]
+    return {"model": MODEL, "status": "completed", "output": [thought, *items], "output_messages": tokens}
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+@given(TEXTS, st.sampled_from([TERMINATOR, "<|close|> message <|sep|>"]), TEXTS, st.sets(st.integers(0, 70)))
+async def test_content_ends_at_the_terminator_however_it_is_split(api, before, marker, after, cuts):
+    stream = await without_terminator(text_events(api, split(before + marker + after, cuts)))
+    reply = assemble(Exchange(api=api, request=b"", response=stream, status=200))
+    assert (reply.text, reply.cut) == (before, None)
+    assert reply.final_text in (None, before)
+    if api == "responses":
+        repeated = [json.loads(text) for text in re.findall(rb'"text": ?(".*?")', stream)]
+        assert repeated == [before] * 4
+    assert b"message<|sep|>" not in stream
+
+
+async def test_only_what_may_be_a_marker_is_held():
+    cutter = TerminatorFilter(Counter())
+    plain, bracket = chunk({"content": "a < b"}), chunk({"content": "<"})
+    assert [await cutter.feed(raw) for raw in (plain, bracket, bracket, plain)] == [
+        plain,
+        b"",
+        bracket,
+        bracket + plain,
+    ]
+
+
+async def test_each_choice_ends_by_itself():
+    def events(*pieces):
+        return [event({"choices": [{"index": index, "delta": {"content": text}}]}) for index, text in pieces]
+
+    stream = await without_terminator(events((0, "A<|close|>"), (1, "B"), (0, "message<|sep|>"), (1, "C")))
+    assert [parse_event(raw) for raw in EventSplitter().feed(stream)] == [
+        parse_event(raw) for raw in events((0, "A"), (1, "B"), (0, ""), (1, "C"))
+    ]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@given(st.sampled_from(["chat", "responses"]), TEXTS, st.sampled_from([b"\n", b"\r\n"]), st.data())
+async def test_a_healthy_reply_is_unchanged_however_its_bytes_are_split(server, proxied, api, text, newline, data):
+    events = text_events(api, split(text, data.draw(st.sets(st.integers(0, len(text))))))
+    stream = b"".join(events).replace(b"\\u00e9", "é".encode()).replace(b"\n", newline)
+    pieces = split(stream, data.draw(st.sets(st.integers(0, len(stream)), max_size=12)))
+    server.play(Answer([part for piece in pieces for part in (piece, 0.001)]))
+    async with proxied(ProxySettings(dialect="kimi-k3", rescue=True)) as (_, send):
+        assert (await send(REQUEST, api)).response == stream
+
+
+async def test_the_proxy_removes_the_terminator_for_k3(server, proxied):
+    server.play(Answer(text_events("chat", ["Hello", "<|close|>message", "<|sep|>"])))
+    async with proxied() as (proxy, send):
+        assert assemble(await send(REQUEST | {"model": "moonshotai/Kimi-K3"})).text == "Hello"
+    assert proxy.counters["terminators_removed"] == 1
+
+
+@pytest.mark.parametrize("usage", [False, True])
+async def test_a_unary_chat_reply_is_streamed(server, proxied, usage):
+    calls = [("functions.Read:0", "Read", ARGUMENTS), ("functions.get:1", "get", "{}")]
+    server.play(json_answer(unary_chat(calls, reasoning="Hm.", content="Reading.")))
+    async with proxied(ProxySettings(unary=True)) as (_, send):
+        exchange = await send(REQUEST | {"stream_options": {"include_usage": usage}})
+    assert server.bodies == [REQUEST | {"stream": False}]
+    reply = assemble(exchange)
+    assert (reply.streamed, reply.reasoning, reply.text, reply.finish_reason) == (True, "Hm.", "Reading.", "tool_calls")
+    assert reply.calls == [ReceivedCall(*call) for call in calls]
+    assert reply.usage.completion_tokens == (9 if usage else None)
+    assert exchange.response.endswith(b"data: [DONE]\n\n")
+
+
+async def test_a_unary_response_is_streamed(server, proxied):
+    items = [{"type": "function_call", "id": n, "call_id": n, "name": "Read", "arguments": ARGUMENTS} for n in "ab"]
+    server.play(json_answer(unary_response(*items)))
+    async with proxied(ProxySettings(unary=True)) as (_, send):
+        exchange = await send({"model": MODEL, "stream": True, "input": "Go."}, "responses")
+    reply = assemble(exchange)
+    assert reply.calls == [ReceivedCall(n, "Read", ARGUMENTS) for n in "ab"]
+    assert list(reply.other_accounts.values()) == [reply.calls, reply.calls]
+    numbers = [parse_event(raw)["sequence_number"] for raw in EventSplitter().feed(exchange.response)]
+    assert numbers == list(range(17))
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_half_a_unary_reply_is_an_error(server, proxied, api):
+    server.play(Answer([json.dumps(unary_chat(content="Hi")).encode()[:-9]], headers={}))
+    async with proxied(ProxySettings(unary=True)) as (_, send):
+        assert (await send(REQUEST, api)).status == 502
+
+
+@pytest.mark.parametrize(
+    ("answer", "symptom"), [(json_answer(unary_chat(content="Hi")), "ok"), (error_answer(500, "died"), "http_error")]
+)
+async def test_a_slow_unary_reply_keeps_the_stream_alive(server, proxied, http, answer, symptom):
+    released = []
+
+    async def slowly(body):
+        while not released:
+            await asyncio.sleep(0.01)
+        return answer
+
+    server.respond = slowly
+    async with proxied(ProxySettings(unary=True, keep_alive_seconds=0.02)) as (_, send):
+        asyncio.get_running_loop().call_later(0.5, released.append, True)
+        exchange = await send(REQUEST)
+    assert exchange.response.startswith(b": waiting")
+    assert judge(assemble(exchange)).symptom == symptom
+
+
+@pytest.mark.parametrize("call_id", ["functions_Read_0", "functions_Read_0__2", "functions.Read", "functions.Read:0"])
+async def test_a_swallowed_call_is_rescued(server, proxied, call_id):
+    server.play(chat_answer("Hm.", raw=raw_output((call_id, ARGUMENTS))))
+    async with proxied(ProxySettings(rescue=True)) as (proxy, send):
+        reply = assemble(await send(REQUEST))
+    assert (reply.calls, reply.finish_reason) == ([ReceivedCall("functions.Read:0", "Read", ARGUMENTS)], "tool_calls")
+    assert server.bodies[0]["return_token_ids"] is True
+    assert proxy.counters["calls_rescued"] == 1
+
+
+@pytest.mark.parametrize("mode", ["stream", "unary", "restreamed"])
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_the_rescue_adds_only_the_missing_call(server, proxied, api, mode):
+    arrived = ("functions.Read:1", "Read", '{"path": "b"}')
+    raw = raw_output(("functions_Read_0", ARGUMENTS), (arrived[0], arrived[2]))
+    item = {"type": "function_call", "id": "fc", "call_id": arrived[0], "name": "Read", "arguments": arrived[2]}
+    whole = unary_chat([arrived], raw, reasoning="Hm.") if api == "chat" else unary_response(item, raw=raw)
+    if api == "chat":
+        events = chat_events("Hm.", calls=[arrived], raw=raw)
+    else:
+        events = responses_events(whole["output"], output_messages=whole["output_messages"])
+    server.play(Answer(events) if mode == "stream" else json_answer(whole))
+    async with proxied(ProxySettings(rescue=True, unary=mode == "restreamed")) as (proxy, send):
+        exchange = await send(REQUEST | {"stream": mode != "unary"}, api)
+    reply = assemble(exchange)
+    assert reply.calls == [ReceivedCall(*arrived), ReceivedCall("functions.Read:2", "Read", ARGUMENTS)]
+    assert (reply.streamed, reply.reasoning, proxy.counters["calls_rescued"]) == (mode != "unary", "Hm.", 1)
+    assert judge(reply, raw).symptom == "ok"
+    if api == "responses" and mode != "unary":
+        assert list(reply.other_accounts.values()) == [reply.calls, reply.calls]
+        deltas = [parse_event(each) for each in EventSplitter().feed(exchange.response) if b"arguments.delta" in each]
+        assert [(each["output_index"], each["delta"]) for each in deltas] == [(1, arrived[2]), (2, ARGUMENTS)]
+
+
+GOOD = raw_output(("functions_Read_0", ARGUMENTS))
+NOT_RESCUED = {
+    "undeclared tool": {"raw": raw_output(("functions_Delete_0", ARGUMENTS))},
+    "two tools fit": {"raw": raw_output(("functions_get_2", ARGUMENTS))},
+    "no name in the id": {"raw": raw_output(("call_1f3a", ARGUMENTS))},
+    "not JSON": {"raw": raw_output(("functions_Read_0", '{"path": '))},
+    "required key missing": {"raw": raw_output(("functions_Read_0", "{}"))},
+    "wrong type": {"raw": raw_output(("functions_Read_0", '{"path": 1}'))},
+    "never closed": {"raw": GOOD.partition("<|tool_call_end|>")[0]},
+    "no begin marker": {"raw": GOOD.replace("<|tool_call_begin|>", "")},
+    "only thought of": {"raw": raw_output(("functions_Read_0", ARGUMENTS), thinking="Hm.")},
+    "truncated": {"raw": GOOD, "finish": "length"},
+    "already arrived": {"raw": GOOD, "calls": [("x", "Read", '{"path":"a"}')]},
+    "arrived damaged": {"raw": GOOD, "calls": [("x", "Read", '"a"}')]},
+    "arrived as text": {"raw": GOOD, "text": GOOD},
+    "no raw tokens": {},
+}
+
+
+@pytest.mark.parametrize("case", NOT_RESCUED)
+async def test_a_doubtful_call_is_not_rescued(server, proxied, case):
+    events = chat_events("Hm.", **NOT_RESCUED[case])
+    server.play(Answer(events))
+    async with proxied(ProxySettings(rescue=True)) as (_, send):
+        assert (await send(REQUEST)).response == b"".join(events)
+
+
+async def test_no_call_is_rescued_when_the_client_forbade_calls(server, proxied):
+    server.play(chat_answer("Hm.", raw=GOOD))
+    async with proxied(ProxySettings(rescue=True)) as (_, send):
+        assert not assemble(await send(REQUEST | {"tool_choice": "none"})).calls
