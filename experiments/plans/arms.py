@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from analysis.design import Arm
 from experiments.plans.engines import beside, find_engine, model_beside
 from experiments.plans.fixes import FIXES
-from experiments.plans.fixes import ArmFix as ArmFix
 from swarm.agents.settings import RunSettings
 from swarm.engines import DEFAULT_VERSION, EngineSpec, GpuEngine, LabEngine, UrlEngine
 from swarm.engines.backends import backend_named
@@ -36,11 +35,15 @@ class _Serving(msgspec.Struct, frozen=True, kw_only=True):
     engine: str = f"vllm=={DEFAULT_VERSION}"
     model: str | None = None
     server_flags: str | tuple[str, ...] = ()
-    fix: ArmFix = "none"
+    fix: str = "none"
     tool_parser: str | None = None
     reasoning_parser: str | None = None
     parser_plugin: str | None = None
     weights: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.fix not in FIXES:
+            raise ValueError(f"There is no fix `{self.fix}`. {suggest(self.fix, FIXES)}")
 
 
 class PlanKeys:
@@ -62,7 +65,7 @@ class PlannedArm:
     engine: EngineSpec
     server: str
     """Arms with the same value share one start of an engine. The lab's script changes without a restart."""
-    fix: ArmFix
+    fix: str
 
     @property
     def model(self) -> str:

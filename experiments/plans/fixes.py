@@ -1,7 +1,6 @@
-"""The levels of a plan's `fix`."""
+"""The levels of a plan's `fix`. Stored plans name them, so each keeps its meaning whatever the proxy's defaults are."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from msgspec.structs import replace
 
@@ -18,18 +17,16 @@ class PlannedFix:
     server_flags: tuple[str, ...] = ()
 
 
-_ALONE = {repair.name: with_repairs(NO_REPAIRS, {repair.name: True}) for repair in REPAIRS if not repair.on_by_default}
+def _only(*repairs: str) -> ProxySettings:
+    return with_repairs(NO_REPAIRS, dict.fromkeys(repairs, True))
+
 
 FIXES: dict[str, PlannedFix] = {
+    **{repair.name: PlannedFix(_only(repair.name)) for repair in REPAIRS},
     "none": PlannedFix(),
-    "proxy": PlannedFix(ProxySettings()),
-    **{name: PlannedFix(settings) for name, settings in _ALONE.items()},
-    "retry": PlannedFix(replace(_ALONE["recover"], continues=False)),
+    "cure": PlannedFix(ProxySettings()),
+    "proxy": PlannedFix(_only("ids", "failed_thinking", "reasoning", "terminator")),
+    "retry": PlannedFix(replace(_only("recover"), continues=False)),
     **{name: PlannedFix(server_file=name) for name in SERVER_FILES},
     "strict-level": PlannedFix(server_flags=("--tool-strict-level", "function")),
 }
-
-if TYPE_CHECKING:
-    ArmFix: TypeAlias = str
-else:
-    ArmFix = Literal[tuple(FIXES)]

@@ -2,9 +2,11 @@ import pytest
 
 from analysis.power import plan_power
 from experiments.plans.estimate import run_cost
+from experiments.plans.fixes import FIXES
 from experiments.plans.plan import Overrides, load_plan, shipped_plans
 from swarm.engines import UrlEngine
 from swarm.errors import UsageError
+from swarm.repairs import REPAIRS
 from tests.support.command import swarm, swarm_json
 
 TWO_FACTORS = '[factors]\nids = ["sanitised", "kimi", "random"]\nstream = [true, false]\n'
@@ -93,6 +95,20 @@ def test_only_what_needs_a_restart_makes_another_server(read):
 def test_a_wrong_plan_says_what_to_change(read, text, message):
     with pytest.raises(UsageError, match=message):
         read(text)
+
+
+def test_each_stored_level_of_fix_turns_on_what_it_always_did():
+    def repairs(level):
+        return {repair.name for repair in REPAIRS if repair.is_on(FIXES[level].proxy)}
+
+    assert repairs("proxy") == {"ids", "failed_thinking", "reasoning", "terminator"}
+    assert all(repairs(level) == {level} for level in ("prevent", "strict", "unary", "rescue", "recover"))
+    assert (repairs("retry"), FIXES["retry"].proxy.continues, FIXES["recover"].proxy.continues) == (
+        {"recover"},
+        False,
+        True,
+    )
+    assert repairs("cure") == {repair.name for repair in REPAIRS if repair.on_by_default}
 
 
 def test_a_plan_saved_on_windows_is_the_same_plan(read):
