@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from swarm.agents.settings import RunSettings
     from swarm.diagnose import JudgedAttempt, Summary, Verdict, judge, judge_recording, summarise
     from swarm.errors import SwarmError, UsageError
-    from swarm.formats import Format
+    from swarm.formats import Format, format_named
     from swarm.importers.detect import open_recordings
     from swarm.proxy.server import serve_proxy
     from swarm.record import Attempt, Recording
@@ -34,6 +34,7 @@ _HOMES = {
     "serve_proxy": "swarm.proxy.server",
     "ProxySettings": "swarm.repairs.settings",
     "Format": "swarm.formats",
+    "format_named": "swarm.formats",
     "open_recordings": "swarm.importers.detect",
     "Attempt": "swarm.record",
     "Recording": "swarm.record",
@@ -62,6 +63,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "assemble",
+    "format_named",
     "judge",
     "judge_recording",
     "load_results",

@@ -47,8 +47,6 @@ def test_a_mistyped_name_gets_the_nearest(experiment):
 def test_the_notebook_runs_and_its_own_sums_agree(source, plots, experiment, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.delenv("SWARM_RESULTS", raising=False)
-    if source == "default" and not (NOTEBOOK.parents[1] / "docs" / "findings" / "lab").is_dir():
-        pytest.skip("the findings' tables have not been generated")
     if source != "default":
         monkeypatch.setenv(
             "SWARM_RESULTS", str(experiment if source == "experiment" else write_run(tmp_path, copies_ids))

@@ -11,6 +11,7 @@ import pytest
 from swarm.cli.group import swarm as root_command
 from tests.docs.pages import PAGES, ROOT, blocks, commands, name_of
 from tests.support.command import swarm
+from tests.support.experiments import copies_ids, one_at_a_time, write_planted
 from tests.support.server import ScriptedServer, chat_answer, chat_events, one_call_then_done
 
 PLACEHOLDER = re.compile(r"[A-Z][A-Z_]*|\.\.\.|…|\$.*")
@@ -110,6 +111,7 @@ def readers_files(failing_server, tmp_path_factory):
     (folder / "mine.toml").write_text(blocks(ROOT / "docs/guides/experiment.md", "toml")[0])
     (folder / "cases.toml").write_text(blocks(ROOT / "docs/guides/parser.md", "toml")[0])
     shutil.copytree(ROOT / "docs/findings/lab", folder / "runs/quick")
+    write_planted(folder / "runs/mine", copies_ids, one_at_a_time([("ids", "received")], blocks=2), steps=2)
     done = swarm("run", "--endpoint", failing_server, "--agents", 2, "--out", "runs/first", "--json", cwd=folder)
     assert json.loads(done.stdout)["main_cause"] == "bad_call_id"
     return folder
@@ -129,6 +131,13 @@ def is_quick(words, folder):
         case ["fix", "--for", subject]:
             return "/" not in subject or (folder / subject).exists()
     return words[0] == "fix" or words[:2] == ["lab", "list"]
+
+
+def test_most_commands_have_an_example_that_is_run(readers_files):
+    whole = [command.words for page in PAGES for command in commands(page, "swarm") if command.is_whole]
+    run = {words[0] for words in whole if is_quick(words, readers_files)}
+    assert run >= {"check", "compare", "experiment", "fix", "inspect", "report", "run", "share"}
+    assert set(root_command.list_commands(None)) - {words[0] for words in whole} <= {"completion"}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page, "swarm"))], ids=name_of)

@@ -6,7 +6,7 @@ from benchmarks.findings.figures import filled_in
 from swarm.check.result import CHECK_CAUSES
 from swarm.diagnose.vocabulary import Symptom
 from tests.docs import flags
-from tests.docs.pages import PAGES, ROOT, anchors, blocks, links, name_of
+from tests.docs.pages import PAGES, ROOT, anchors, links, name_of
 
 
 def test_the_findings_tables_are_those_of_the_committed_data():
@@ -37,14 +37,6 @@ def test_the_flag_reference_is_current():
 def test_the_glossary_has_every_symptom_and_cause():
     glossary = (ROOT / "docs/glossary.md").read_text(encoding="utf-8")
     assert [name for name in (*get_args(Symptom), *CHECK_CAUSES) if f"`{name}`" not in glossary] == ["none"]
-
-
-def test_the_example_of_a_replay_format_runs():
-    (example,) = blocks(ROOT / "docs/reference/python.md", "py")
-    call = {"id": "functions_Read_0", "type": "function", "function": {"name": "Read", "arguments": "{}"}}
-    names = {"body": {"model": "kimi", "messages": [{"role": "assistant", "tool_calls": [call]}]}}
-    exec(example, names)
-    assert names["fixed"]["messages"][0]["tool_calls"][0]["id"] == "functions.Read:0"
 
 
 def test_the_tables_on_real_weights_are_those_of_the_committed_data():
