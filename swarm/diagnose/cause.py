@@ -7,6 +7,7 @@ from swarm.diagnose.call_faults import call_fault
 from swarm.diagnose.calls import is_broken, undelivered
 from swarm.diagnose.context import NO_CONTEXT, Circumstances
 from swarm.diagnose.misfiled import goes_past_its_close, is_requested_answer, prompt_closed_thinking
+from swarm.diagnose.refusals import cause_of_error
 from swarm.diagnose.symptom import disagreeing_account, first_call_fault
 from swarm.diagnose.vocabulary import Cause, Symptom
 from swarm.formats import Format, Generation, RawCall, reader_of
@@ -151,6 +152,8 @@ def is_sound(call: RawCall) -> bool:
 
 
 def _fault_of_the_exchange(reply: Reply) -> Proof:
+    if reply.error is not None and reply.server_error:
+        return cause_of_error(reply.server_error), reply.error
     if reply.error is not None:
         return ("unknown" if reply.error.startswith(_UNKNOWN_FORM) else "transport"), reply.error
     return "transport", f"The reply was cut: {reply.cut}."

@@ -14,6 +14,7 @@ Symptom = Literal[
     "think_only",
     "empty",
     "leaked_marker",
+    "malformed_reply",
     "broken_call",
     "lost_call",
     "ok",
@@ -26,15 +27,28 @@ Cause = Literal[
     "call_in_reasoning",
     "call_in_text",
     "answer_in_reasoning",
+    "bad_reply_shape",
+    "wrong_argument_types",
     "eos_after_think",
     "eos_in_think",
     "model_bad_arguments",
     "degenerate_output",
+    "history_refused",
+    "context_full",
+    "request_refused",
     "stop_string",
     "length",
     "transport",
     "unknown",
 ]
+Suspicion = Literal["announced_only", "looping", "prompt_cut"]
+"""A likely fault that the reply cannot prove. It is counted apart, and the symptom stays `ok`."""
+
+SUSPICION_MEANINGS: dict[Suspicion, str] = {
+    "announced_only": "in mid-task, the text ends by announcing an action, and no call follows",
+    "looping": "the same call got the same result, turn after turn",
+    "prompt_cut": "the server counted far fewer prompt tokens than were sent",
+}
 
 INFRASTRUCTURE: frozenset[Symptom] = frozenset({"http_error", "cut"})
 """These say nothing of the model or the parser, so rates leave them out."""
@@ -60,6 +74,8 @@ class Culprit(StrEnum):
     MODEL = "the model, or the prompt that led it"
     GENERATION = "the model as it is served: its weights, its kernels or its sampling"
     PARSER = "the server's parsers or its chat template"
+    API = "the server's handling of the API, or a gateway before it"
+    TEMPLATE = "the server or its chat template, which refuses a history that the client sends"
     SETTINGS = "the request's settings or the server's defaults"
     CONNECTION = "the server or the way to it"
     UNPROVEN = "not proven"
@@ -68,7 +84,7 @@ class Culprit(StrEnum):
     @property
     def is_serving(self) -> bool:
         """Whether the verdict is `Party.SERVING` without any comparison."""
-        return self in (Culprit.PARSER, Culprit.SETTINGS)
+        return self in (Culprit.PARSER, Culprit.API, Culprit.TEMPLATE, Culprit.SETTINGS)
 
     @property
     def is_model(self) -> bool:
@@ -173,6 +189,20 @@ CAUSES: dict[Cause, CauseFacts] = {
             "requests, or serve them without the reasoning parser."
         ),
     ),
+    "bad_reply_shape": CauseFacts(
+        "the reply breaks the rules of its API",
+        Culprit.API,
+        Remedy(
+            "The proxy gives such a reply the shape that clients expect. Report the fault to the makers of the server "
+            "or the gateway.",
+            (PROXY_COMMAND,),
+        ),
+    ),
+    "wrong_argument_types": CauseFacts(
+        "an argument has the right value in the wrong type",
+        Culprit.PARSER,
+        Remedy("The proxy gives each value the type that the tool's schema demands.", (PROXY_COMMAND,)),
+    ),
     "eos_after_think": CauseFacts(
         "the model ended its turn after its thinking",
         Culprit.MODEL,
@@ -200,6 +230,25 @@ CAUSES: dict[Cause, CauseFacts] = {
             "For a repeated phrase, use the sampling settings of the model's maker. For one repeated character, "
             "suspect the numerics: try without quantisation of the weights or the KV cache, and without speculation."
         ),
+    ),
+    "history_refused": CauseFacts(
+        "the server refused the form of the history",
+        Culprit.TEMPLATE,
+        Remedy(
+            "No retry can succeed. The proxy mends the history and keeps all of its text. Otherwise find the turn "
+            "that is refused, and change the client or the chat template.",
+            (PROXY_COMMAND, ISOLATE_COMMAND),
+        ),
+    ),
+    "context_full": CauseFacts(
+        "the prompt left no room for the reply",
+        Culprit.SETTINGS,
+        Remedy("Give the server a longer context, or tell the client its true size so that it compacts in time."),
+    ),
+    "request_refused": CauseFacts(
+        "the server refused the request",
+        Culprit.SETTINGS,
+        Remedy("Read the error. Check the key, the model's name, and that the server supports each field."),
     ),
     "stop_string": CauseFacts(
         "a stop string or stop token ended the reply",
@@ -238,3 +287,4 @@ class Verdict(msgspec.Struct, frozen=True):
     """The proof in a sentence or, for an unknown cause, what would settle it. It may quote model output."""
     unaccounted_tokens: int | None = None
     """For an unknown cause: an estimate of the billed tokens that the reply does not show, if beyond its error."""
+    suspicions: tuple[Suspicion, ...] = ()

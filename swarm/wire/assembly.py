@@ -8,7 +8,7 @@ import msgspec
 from swarm.text import one_line
 from swarm.wire import sse
 from swarm.wire.apis import APIS
-from swarm.wire.events import error_message
+from swarm.wire.events import error_message, note_error, read_error
 from swarm.wire.exchange import CLIENT_LEFT, Exchange
 from swarm.wire.reply import Reply
 from swarm.wire.terms import RequestTerms
@@ -27,17 +27,19 @@ def assemble(exchange: Exchange) -> Reply:
     if exchange.status is None:
         return Reply(status=None, error=exchange.fault or "no reply")
     if not 200 <= exchange.status < 300:
-        return Reply(status=exchange.status, error=f"HTTP {exchange.status}: {_error_text(body)}".rstrip(": "))
+        refusal = read_error(_error_in(body), exchange.status)
+        words = f"HTTP {exchange.status}: {refusal.message}".rstrip(": ")
+        return Reply(status=exchange.status, error=words, server_error=refusal)
     reply = Reply(status=exchange.status, streamed=bool(_STREAM_START.match(body)))
     barely_begun = len(body.strip()) < len("event:")
     if not (reply.streamed or _JSON_START.match(body) or barely_begun or exchange.fault):
-        reply.error = f"the reply is neither JSON nor an event stream: {_error_text(body)}"
+        reply.error = f"the reply is neither JSON nor an event stream: {error_message(_error_in(body))}"
         return reply
     payloads = sse.payloads(body.lstrip()) if reply.streamed else [body]
     reached_end, unreadable = APIS[exchange.api].assemble(payloads, reply)
     if not reached_end:
-        if reply.streamed and (unframed := _UNFRAMED_ERROR.search(body)):
-            reply.error = reply.error or _error_text(unframed[1])
+        if reply.streamed and not reply.error and (unframed := _UNFRAMED_ERROR.search(body)):
+            note_error(reply, _error_in(unframed[1]))
         ending = "it ended unfinished" + (", or its JSON is damaged" if unreadable else "")
         reply.cut = exchange.fault or ("the server aborted it" if reply.finish_reason else ending)
     elif unreadable and not reply.error:
@@ -51,8 +53,8 @@ def read_terms(exchange: Exchange) -> RequestTerms | None:
     return APIS[exchange.api].read_terms(exchange.request)
 
 
-def _error_text(body: bytes) -> str:
+def _error_in(body: bytes) -> object:
     try:
-        return error_message(msgspec.json.decode(body))
+        return msgspec.json.decode(body)
     except (ValueError, msgspec.DecodeError, RecursionError):
         return one_line(re.sub(r"<[^<>]*>", " ", body[:4000].decode(errors="replace")))

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from swarm.wire.events import decode_events, error_message, text_in
+from swarm.wire.events import decode_events, note_error, text_in
 from swarm.wire.reply import FreeformCall, ReceivedCall, Reply, Usage
 
 
@@ -73,6 +73,7 @@ class _Chunk(msgspec.Struct, gc=False):
     error_message: Any = None
     message: Any = None
     detail: Any = None
+    code: Any = None
     sglext: msgspec.Raw = msgspec.Raw()
 
 
@@ -123,7 +124,7 @@ def _as_chunk(line: _OllamaLine) -> _Chunk:
 
 def _read_envelope(chunk: _Chunk, reply: Reply) -> None:
     if error := chunk.error or (chunk.choices is None and (chunk.error_message or chunk.message or chunk.detail)):
-        reply.error = error_message(error)
+        note_error(reply, {"code": chunk.code, "error": error})
     if usage := chunk.usage:
         details = usage.completion_tokens_details or _TokenDetails()
         reply.usage = Usage(usage.prompt_tokens, usage.completion_tokens, details.reasoning_tokens)
@@ -167,7 +168,7 @@ class _Message:
         if choice.prompt_token_ids:
             _keep_prompt(choice.prompt_token_ids, reply)
         if choice.error:
-            reply.error = error_message(choice.error)
+            note_error(reply, choice.error)
 
     def close(self) -> None:
         reply = self._reply

@@ -1,14 +1,27 @@
 """Decode the JSON of a reply's events, salvaging what a lenient client would."""
 
 import json
+import re
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
 
 from swarm.text import one_line
+from swarm.wire.reply import Reply, ServerError
 from swarm.wire.sse import DONE
 
 T = TypeVar("T")
+
+_STATUS_OF_TYPE = {
+    "rate_limit": 429,
+    "overloaded": 529,
+    "authentication": 401,
+    "permission": 403,
+    "not_found": 404,
+    "invalid_request": 400,
+    "badrequest": 400,
+}
 
 
 def decode_events(payloads: list[bytes], decoder: msgspec.json.Decoder[T]) -> tuple[list[T], int]:
@@ -36,6 +49,26 @@ def error_message(error: Any) -> str:
     while isinstance(error, dict) and (key := next((k for k in ("error", "message", "detail") if error.get(k)), None)):
         error = error[key]
     return one_line(error if isinstance(error, str) else json.dumps(error), 600)
+
+
+def read_error(error: Any, status: int | None = None) -> ServerError:
+    """`status` is that of the HTTP reply, which says nothing of an error that came after its start."""
+    labels: list[Any] = []
+    inner = error
+    while isinstance(inner, dict):
+        labels += filter(None, map(inner.get, ("code", "status", "status_code", "type", "param")))
+        inner = inner.get("error")
+    if status is None or status < 400:
+        stated = (label for label in map(str, labels) if re.fullmatch("[45][0-9][0-9]", label))
+        implied = (code for label in labels for word, code in _STATUS_OF_TYPE.items() if word in str(label).lower())
+        status = next(chain(map(int, stated), implied), None)
+    return ServerError(error_message(error), status, one_line(" ".join(map(str, labels))))
+
+
+def note_error(reply: Reply, error: Any) -> None:
+    """Mark a reply as failed, with the server's error object or message."""
+    reply.server_error = read_error(error, reply.status)
+    reply.error = reply.server_error.message
 
 
 def text_in(part: Any, depth: int = 8) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from swarm.wire.events import decode_events, error_message
+from swarm.wire.events import decode_events, note_error
 from swarm.wire.reply import FreeformCall, ReceivedCall, Reply, Usage
 
 
@@ -100,9 +100,7 @@ def _assemble_stream(events: list[_Event], reply: Reply) -> bool:
             by_index[event.index] = _OpenBlock(event.content_block)
             blocks.append(by_index[event.index])
         elif event.type == "error" or event.error:
-            reply.error = error_message(
-                event.error or (isinstance(event.message, str) and event.message) or "an error event"
-            )
+            note_error(reply, event.error or (isinstance(event.message, str) and event.message) or "an error event")
         elif isinstance(event.message, _Message):
             blocks += _read_message(event.message, reply)
         elif delta and event.type == "message_delta":
@@ -114,7 +112,7 @@ def _assemble_stream(events: list[_Event], reply: Reply) -> bool:
 def _read_message(message: _Message, reply: Reply) -> list[_OpenBlock]:
     reply.id, reply.model = message.id, message.model
     if message.error:
-        reply.error = error_message(message.error)
+        note_error(reply, message.error)
     _read_ending(message, message.usage, reply)
     content = [_Block("text", text=message.content)] if isinstance(message.content, str) else message.content
     return list(map(_OpenBlock, content or ()))

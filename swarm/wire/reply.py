@@ -28,6 +28,16 @@ class Usage(msgspec.Struct):
     reasoning_tokens: int | None = None
 
 
+class ServerError(msgspec.Struct, frozen=True):
+    """An error in the server's own words."""
+
+    message: str
+    status: int | None = None
+    """The HTTP status, or the one that an error inside a stream or a paste stands for."""
+    labels: str = ""
+    """Its type, its code and the field that it names."""
+
+
 class Reply(msgspec.Struct, kw_only=True):
     """A reply put together from its deltas, with the evidence that came along."""
 
@@ -47,6 +57,8 @@ class Reply(msgspec.Struct, kw_only=True):
     status: int | None = 200
     error: str | None = None
     """A failed connection, an error status or an error event, in words."""
+    server_error: ServerError | None = None
+    """Set where `error` is the server's own."""
     cut: str | None = None
     """Why the reply lacks its end."""
     usage: Usage = msgspec.field(default_factory=Usage)

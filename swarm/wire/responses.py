@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from swarm.wire.events import decode_events, error_message, text_in
+from swarm.wire.events import decode_events, note_error, text_in
 from swarm.wire.reply import FreeformCall, ReceivedCall, Reply, Usage
 
 
@@ -81,6 +81,7 @@ class _Event(msgspec.Struct, gc=False):
     item: _Item | None = None
     response: _Response | None = None
     error: Any = None
+    code: Any = None
     message: Any = None
 
 
@@ -128,7 +129,7 @@ def _assemble_stream(events: list[_Event], reply: Reply) -> bool:
     final = None
     for event in events:
         if event.type == "error" or event.error:
-            reply.error = error_message(event.error or event.message or "an error event")
+            note_error(reply, event.error or {"code": event.code, "message": event.message or "an error event"})
         elif event.response:
             reply.id, reply.model = event.response.id, event.response.model
             if event.type in _TERMINAL_EVENTS:
@@ -194,7 +195,7 @@ def _read_ending(response: _Response, reply: Reply) -> None:
     filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
     reply.truncated = response.status == "incomplete" and not filtered
     if response.error or response.status == "failed":
-        reply.error = error_message(response.error or "the response has the status `failed`")
+        note_error(reply, response.error or "the response has the status `failed`")
     with suppress(ValueError, msgspec.DecodeError, RecursionError):
         outputs = (msgspec.json.decode(_tokens_of(raw), type=list[int]) for raw in response.output_messages or ())
         reply.token_ids = list(chain.from_iterable(outputs)) or None

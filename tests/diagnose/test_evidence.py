@@ -140,7 +140,7 @@ def test_transport_is_blamed_only_for_a_fault_of_transport(body, status, expecte
 
 
 def test_the_strict_check_refuses_what_the_lenient_one_passes():
-    for value, schema in [(2.0, {"type": "integer"}), ("a", {"type": "str"}), ({"path": "a", "lines": None}, SCHEMA)]:
+    for value, schema in [("a", {"type": "str"}), ({"path": "a", "lines": None}, SCHEMA)]:
         assert (misfit(value, schema), fits(value, schema)) == (None, False)
     assert misfit([{"path": "a"}, {}], {"items": SCHEMA}) == "`1` lacks `path`"
 

@@ -64,15 +64,15 @@ REPORTS = {
     ),
     "ggml-org/llama.cpp 16109: an error in an SSE field named error": (
         b"error: " + body(code=400, message=TOO_LONG) + b"\n\n" + DONE,
-        "http_error transport",
+        "http_error context_full",
     ),
     "ggml-org/llama.cpp 16109: the same after some thinking": (
         chunk({"reasoning_content": THOUGHT}) + b"error: " + body(code=500, message=TOO_LONG) + b"\n\n" + DONE,
-        "http_error transport",
+        "http_error context_full",
     ),
     "lemonade-sdk/lemonade 2826: llama.cpp's error without SSE framing": (
         body(error={"code": 400, "message": TOO_LONG}),
-        "http_error transport",
+        "http_error context_full",
     ),
     "ollama/ollama 15288: all the text is in `reasoning`": (
         unary({"content": "", "reasoning": THOUGHT}, finish_reason="stop"),
@@ -123,11 +123,11 @@ REPORTS = {
     ),
     "diegosouzapw/OmniRoute 8210: OpenRouter's error is a chunk without choices": (
         b": OPENROUTER PROCESSING\n\n" + event({"choices": [], "error": {"code": 502, "message": TOO_LONG}}),
-        "http_error transport",
+        "http_error context_full",
     ),
     "NousResearch/hermes-agent 68451: an error event with keys of its own": (
         event({"error_type": "context_length_exceeded", "error_message": TOO_LONG}) + DONE,
-        "http_error transport",
+        "http_error context_full",
     ),
     "maximhq/bifrost 4413: an error event without words": (
         event({"type": "response.created", "response": {}}) + event({"type": "error", "error": {"message": ""}}),
