@@ -2,7 +2,17 @@
 
 from swarm.record.capture import is_capture, open_capture
 from swarm.record.reader import is_run_folder, open_run
-from swarm.record.types import SCRIPTED_NOTICE, AgentOutcome, Attempt, ClientLoad, Delivery, Recording, RunInfo, Table
+from swarm.record.types import (
+    SCRIPTED_NOTICE,
+    AgentOutcome,
+    Attempt,
+    ClientLoad,
+    Delivery,
+    ProxyVerdict,
+    Recording,
+    RunInfo,
+    Table,
+)
 from swarm.record.writer import RunWriter
 
 __all__ = [
@@ -11,6 +21,7 @@ __all__ = [
     "Attempt",
     "ClientLoad",
     "Delivery",
+    "ProxyVerdict",
     "Recording",
     "RunInfo",
     "RunWriter",

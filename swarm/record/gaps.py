@@ -5,7 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-GAPS_FILE = "gaps.json"
+from swarm.record.layout import GAPS_FILE
+from swarm.record.private import private_opener
+
 FILE_BYTES = 192
 
 
@@ -17,6 +19,8 @@ class Gaps(msgspec.Struct, kw_only=True):
     """Attempts that are recorded with raw tokens, but without the text of those."""
     deleted: int = 0
     """Attempts that gave way to later ones."""
+    vanished: int = 0
+    """Attempts that went when the folder was deleted or replaced under the proxy."""
     kills: int = 0
     """Earlier starts that did not stop cleanly."""
     closed: bool = False
@@ -24,7 +28,7 @@ class Gaps(msgspec.Struct, kw_only=True):
 
     def write(self, folder: Path) -> None:
         """The file keeps its size and is overwritten in place, which works on a full disk too."""
-        with os.fdopen(os.open(folder / GAPS_FILE, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        with os.fdopen(private_opener(folder / GAPS_FILE, os.O_WRONLY | os.O_CREAT), "wb") as file:
             file.write(msgspec.json.encode(self).ljust(FILE_BYTES - 1) + b"\n")
 
     def notes(self) -> list[str]:
@@ -42,6 +46,8 @@ class Gaps(msgspec.Struct, kw_only=True):
                 f"The oldest {self.deleted:,} attempt(s) were deleted to stay within --max-disk. "
                 "Counts and rates are those of the time since."
             )
+        if self.vanished:
+            notes.append(f"The folder was deleted or replaced under the proxy, with {self.vanished:,} attempt(s).")
         if self.kills:
             notes.append(f"The proxy was killed {self.kills:,} time(s). The last attempts before that may be missing.")
         if not self.closed:

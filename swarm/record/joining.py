@@ -51,7 +51,11 @@ def follow_agents(recordings: Sequence[Recording]) -> None:
 
 
 def _placed(attempts: Callable[[], Iterable[Attempt]], places: _Places) -> Iterator[Attempt]:
+    latest: dict[str, tuple[str, int]] = {}
     for attempt in attempts():
-        if attempt.trace and (place := places.get((attempt.started, attempt.trace.histories[-1]))):
+        if attempt.asked_by:
+            attempt.agent, attempt.retry = latest.get(attempt.agent, (attempt.agent, attempt.retry))
+        elif attempt.trace and (place := places.get((attempt.started, attempt.trace.histories[-1]))):
+            latest[attempt.agent] = place
             attempt.agent, attempt.retry = place
         yield attempt

@@ -3,7 +3,7 @@
 import msgspec
 
 from swarm.record.parts import Ref
-from swarm.record.types import RunInfo, Trace, Unparsed
+from swarm.record.types import Delivery, RunInfo, Trace, Unparsed
 from swarm.wire import Api
 
 FORMAT = 1
@@ -15,7 +15,11 @@ ATTEMPTS_FILE = "attempts.jsonl"
 PARTS_FILE = "parts.bin"
 AGENTS_FILE = "agents.jsonl"
 LOAD_FILE = "load.json"
+GAPS_FILE = "gaps.json"
+LOCK_FILE = ".lock"
 SEGMENTS_FOLDER = "segments"
+GROWING_FILES = (ATTEMPTS_FILE, PARTS_FILE, AGENTS_FILE)
+OWN_NAMES = (HEADER_FILE, *GROWING_FILES, LOAD_FILE, GAPS_FILE, SEGMENTS_FOLDER)
 
 
 class Header(msgspec.Struct):
@@ -26,7 +30,7 @@ class Header(msgspec.Struct):
 
 
 class Counted(msgspec.Struct, array_like=True):
-    """All that stays of an attempt whose bodies were not kept."""
+    """A proxy's verdict on an attempt, with what its counts need."""
 
     symptom: str
     cause: str
@@ -34,6 +38,8 @@ class Counted(msgspec.Struct, array_like=True):
     chat_finish_reason: str | None
     prompt_tokens: int | None
     completion_tokens: int | None
+    suspicions: tuple[str, ...] = ()
+    model: str | None = None
 
 
 class AttemptLine(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -58,4 +64,9 @@ class AttemptLine(msgspec.Struct, kw_only=True, omit_defaults=True):
     prompt_tail: str | None = None
     unparsed: Unparsed | None = None
     counted: Counted | None = None
+    """Set where the bodies were not kept."""
+    judged: Counted | None = None
+    """Set where they were. Only the live page's history reads it: all else judges the bodies afresh."""
+    delivery: Delivery | None = None
+    asked_by: str = ""
     trace: Trace | None = None

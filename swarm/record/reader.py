@@ -1,15 +1,16 @@
 """Read a run folder, finished or not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from swarm.errors import SwarmError
 from swarm.record import layout
-from swarm.record.gaps import GAPS_FILE, Gaps
+from swarm.record.gaps import Gaps
 from swarm.record.joining import follow_agents
 from swarm.record.parts import PartReader, Ref
 from swarm.record.types import AgentOutcome, Attempt, ClientLoad, Recording, RunInfo, TracedAttempt
@@ -35,7 +36,7 @@ def open_run(folder: Path) -> Recording:
     load = next(_read_lines(folder / layout.LOAD_FILE, ClientLoad, notes), None)
     if load is None and header.run.kind == "run":
         notes.append("The run did not reach its end. These are the attempts that it had finished.")
-    for gaps in _read_lines(folder / GAPS_FILE, Gaps, notes):
+    for gaps in _read_lines(folder / layout.GAPS_FILE, Gaps, notes):
         notes += gaps.notes()
     segments = {folder: header.run} | dict(_later_segments(folder, notes))
     recording = Recording(
@@ -55,6 +56,31 @@ def open_run(folder: Path) -> Recording:
     return recording
 
 
+class PastAttempt(NamedTuple):
+    """An attempt of a proxy's folder, read as cheaply as it can be."""
+
+    attempt: Attempt
+    """A stub with `counted_as`, or the whole attempt where its line holds no verdict."""
+    load: Callable[[], Attempt | None] | None
+    """Reads the whole attempt, which may have been deleted since. None where only its verdict was kept."""
+
+
+def read_history(folder: Path, since: float = 0.0) -> Iterator[PastAttempt]:
+    """The attempts that ended after `since`, the oldest first. No body is read where the line holds a verdict."""
+    for segment in segments_of(folder):
+        with suppress(FileNotFoundError):  # The proxy deletes segments, and a new folder has none.
+            if (segment / layout.ATTEMPTS_FILE).stat().st_mtime >= since:
+                yield from _past_attempts(segment, since)
+
+
+def _past_attempts(segment: Path, since: float) -> Iterator[PastAttempt]:
+    for line in _read_lines(segment / layout.ATTEMPTS_FILE, layout.AttemptLine, []):
+        if line.ended >= since:
+            load, verdict = partial(_load_whole, segment, line), line.counted or line.judged
+            if attempt := _stub(line, verdict) if verdict else load():
+                yield PastAttempt(attempt, None if line.counted else load)
+
+
 def read_header(folder: Path) -> layout.Header:
     path, newest = folder / layout.HEADER_FILE, layout.SEGMENTED_FORMAT
     try:
@@ -67,7 +93,7 @@ def read_header(folder: Path) -> layout.Header:
 
 
 def read_gaps(folder: Path) -> Gaps:
-    return next(_read_lines(folder / GAPS_FILE, Gaps, []), Gaps(closed=True))
+    return next(_read_lines(folder / layout.GAPS_FILE, Gaps, []), Gaps(closed=True))
 
 
 def segments_of(folder: Path) -> list[Path]:
@@ -123,41 +149,43 @@ def _read_attempts(folder: Path, notes: list[str]) -> Iterator[Attempt]:
     with (folder / layout.PARTS_FILE).open("rb") as file:
         parts = PartReader(file)
         for line in _read_lines(folder / layout.ATTEMPTS_FILE, layout.AttemptLine, notes):
-            if line.counted:
-                yield _counted_attempt(line, line.counted)
-                continue
-            without_prompt = [ref for index, ref in enumerate(line.response) if index not in line.prompt_parts]
-            try:
-                exchange = _exchange(line, parts, [], without_prompt)
-                reply = assemble(exchange)
-            except (ValueError, KeyError):
+            if attempt := _stub(line, line.counted) if line.counted else _whole(folder, line, parts):
+                yield attempt
+            else:
                 damaged += 1
-                continue
-            yield Attempt(
-                reply=reply,
-                agent=line.agent,
-                step=line.step,
-                retry=line.retry,
-                started=line.started,
-                ended=line.ended,
-                generated=line.generated,
-                replayed=line.replayed,
-                prompt_tail=line.prompt_tail,
-                unparsed=line.unparsed,
-                terms=_terms(line, parts),
-                exchange=partial(_load_exchange, folder, line),
-                trace=line.trace,
-            )
     _note_damage(notes, damaged, f"attempt(s) whose reply is damaged in {layout.PARTS_FILE}")
 
 
-def _counted_attempt(line: layout.AttemptLine, counted: layout.Counted) -> Attempt:
+def _whole(folder: Path, line: layout.AttemptLine, parts: PartReader) -> Attempt | None:
+    without_prompt = [ref for index, ref in enumerate(line.response) if index not in line.prompt_parts]
+    try:
+        attempt = _attempt(line, assemble(_exchange(line, parts, [], without_prompt)))
+    except (ValueError, KeyError):
+        return None
+    attempt.terms, attempt.exchange = _terms(line, parts), partial(_load_exchange, folder, line)
+    return attempt
+
+
+def _load_whole(folder: Path, line: layout.AttemptLine) -> Attempt | None:
+    with suppress(OSError), (folder / layout.PARTS_FILE).open("rb") as file:
+        return _whole(folder, line, PartReader(file))
+    return None
+
+
+def _stub(line: layout.AttemptLine, counted: layout.Counted) -> Attempt:
     reply = Reply(
         status=line.status,
         finish_reason=counted.finish_reason,
         chat_finish_reason=counted.chat_finish_reason,
         usage=Usage(counted.prompt_tokens, counted.completion_tokens),
+        model=counted.model,
     )
+    attempt = _attempt(line, reply)
+    attempt.counted_as, attempt.counted_suspicions = (counted.symptom, counted.cause), counted.suspicions
+    return attempt
+
+
+def _attempt(line: layout.AttemptLine, reply: Reply) -> Attempt:
     return Attempt(
         reply=reply,
         agent=line.agent,
@@ -165,7 +193,12 @@ def _counted_attempt(line: layout.AttemptLine, counted: layout.Counted) -> Attem
         retry=line.retry,
         started=line.started,
         ended=line.ended,
-        counted_as=(counted.symptom, counted.cause),
+        generated=line.generated,
+        replayed=line.replayed,
+        prompt_tail=line.prompt_tail,
+        unparsed=line.unparsed,
+        delivery=line.delivery,
+        asked_by=line.asked_by,
         trace=line.trace,
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -103,6 +103,8 @@ class Attempt:
     """Loads the bytes, which are large and seldom needed. An import has at most a rebuilt request."""
     counted_as: tuple[str, str] | None = None
     """Where a proxy did not keep the bytes: the symptom and the cause that it found. The reply is then a stub."""
+    counted_suspicions: tuple[str, ...] = ()
+    """The suspicions that go with `counted_as`."""
     delivery: Delivery | None = None
     """Set on a proxy's first attempt for a client's request. `reply` is always what the server sent."""
     asked_by: str = ""
@@ -112,6 +114,16 @@ class Attempt:
     """In a proxy's folder with several segments: the header of its own, since a restart may change the model."""
     rebuilt: bool = False
     """Set where `exchange` works the request out from a client's log, which means reading that log again."""
+
+
+class ProxyVerdict(NamedTuple):
+    """What a proxy found when a reply passed."""
+
+    symptom: str
+    cause: str
+    suspicions: tuple[str, ...] = ()
+    model: str | None = None
+    """The name in the request, if it is not to be the reply's."""
 
 
 class AgentOutcome(msgspec.Struct, kw_only=True):

@@ -1,5 +1,7 @@
 """Write a run folder. Everything is appended and flushed, so a killed run keeps what it had finished."""
 
+import json
+import os
 import time
 from contextlib import ExitStack, suppress
 from importlib.metadata import version
@@ -8,16 +10,16 @@ from types import TracebackType
 from typing import BinaryIO, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from swarm.errors import SwarmError
 from swarm.record import layout
 from swarm.record.parts import PartWriter, Ref
 from swarm.record.pieces import Piece, split_reply, split_request
-from swarm.record.types import AgentOutcome, Attempt, ClientLoad, RunInfo
-from swarm.wire import Exchange, Reply
-from swarm.wire.endpoint import redact
-
-_LONGEST_FINISH_REASON = 40
+from swarm.record.private import open_private, private_folder
+from swarm.record.types import AgentOutcome, Attempt, ClientLoad, ProxyVerdict, RunInfo
+from swarm.wire import Exchange, Reply, assemble
+from swarm.wire.redaction import redact, redact_exchange, redact_text
 
 
 def refuse_used_folder(folder: Path) -> None:
@@ -38,28 +40,29 @@ class RunWriter:
     ) -> None:
         self.folder = folder
         self.secrets = secrets
-        self.info = msgspec.structs.replace(info, created=info.created or time.time(), swarm_version=version("swarm"))
-        folder.mkdir(parents=True, exist_ok=True)
-        self._line_bytes = 0
+        self.info = replace(info, created=info.created or time.time(), swarm_version=version("swarm"))
+        refuse_used_folder(folder)
+        private_folder(folder, layout.OWN_NAMES)
+        self.attempts = self._line_bytes = 0
         # Without its header a folder could be neither read nor written again, so a failed start leaves no file.
         with ExitStack() as undo, ExitStack() as files:
 
             def create(name: str) -> BinaryIO:
                 try:
                     # Exclusive creation settles which of two commands gets the folder.
-                    file = files.enter_context((folder / name).open("xb"))
+                    file = files.enter_context(open_private(folder / name, "xb"))
                 except FileExistsError:
                     raise _already_used(folder) from None
                 undo.callback((folder / name).unlink)
                 return file
 
-            self._attempts, self._parts_file, self._agents, header = map(
-                create, (layout.ATTEMPTS_FILE, layout.PARTS_FILE, layout.AGENTS_FILE, layout.HEADER_FILE)
-            )
-            self._write(header, msgspec.json.format(msgspec.json.encode(layout.Header(format, self.info))))
+            self._attempts, self._parts_file, self._agents = map(create, layout.GROWING_FILES)
+            header = create(layout.HEADER_FILE)
+            self._write(header, msgspec.json.format(_encode(layout.Header(format, self.info))))
             self._files = files.pop_all()
             undo.pop_all()
         self._parts = PartWriter(self._parts_file)
+        self._identities = {path: path.stat() for path in (folder / layout.ATTEMPTS_FILE, folder / layout.PARTS_FILE)}
 
     @property
     def size(self) -> int:
@@ -80,20 +83,22 @@ class RunWriter:
 
     def add_attempt(self, exchange: Exchange, *, agent: str, step: int, retry: int, generated: str | None) -> None:
         """Store one attempt. `generated` is its raw tokens as text."""
-        self.add(Attempt(reply=Reply(), agent=agent, step=step, retry=retry, generated=generated), exchange)
+        reply = assemble(exchange) if self.secrets else Reply()
+        self.add(Attempt(reply=reply, agent=agent, step=step, retry=retry, generated=generated), exchange)
 
-    def add(self, attempt: Attempt, exchange: Exchange) -> None:
-        """Store an exchange, with the place and the evidence of its attempt."""
-        is_error = exchange.status is None or exchange.status >= 300
-        reply_pieces = split_reply(redact(exchange.response, self.secrets, is_error=is_error), exchange.api)
+    def add(
+        self, attempt: Attempt, exchange: Exchange, verdict: ProxyVerdict | None = None, secrets: tuple[str, ...] = ()
+    ) -> None:
+        """Store an exchange, with the place and the evidence of its attempt. `secrets` are those of its headers."""
+        exchange, secrets = redact_exchange(exchange, attempt.reply, (*self.secrets, *secrets))
+        reply_pieces = split_reply(exchange.response, exchange.api)
         try:
-            request = self._store(split_request(redact(exchange.request, self.secrets)))
-            response = self._store(reply_pieces)
+            request, response = self._store(split_request(exchange.request)), self._store(reply_pieces)
             # The parts reach the file before the line that refers to them.
             self._parts_file.flush()
         except OSError as error:
             raise self._cannot_write(error) from None
-        line = msgspec.structs.replace(
+        line = replace(
             _bare_line(attempt, exchange),
             fault=exchange.fault,
             retry_after=exchange.retry_after,
@@ -105,31 +110,47 @@ class RunWriter:
             replayed=attempt.replayed,
             prompt_tail=attempt.prompt_tail,
             unparsed=attempt.unparsed,
+            judged=verdict and _counted(attempt.reply, verdict, secrets),
         )
-        self._write(self._attempts, msgspec.json.encode(line))
+        self._add_line(line, secrets)
+
+    def add_verdict(
+        self, attempt: Attempt, exchange: Exchange, verdict: ProxyVerdict, secrets: tuple[str, ...] = ()
+    ) -> None:
+        """Store an attempt's place and verdict, and none of its words."""
+        line, secrets = _bare_line(attempt, exchange), (*self.secrets, *secrets)
+        line.counted = _counted(attempt.reply, verdict, secrets)
+        line.delivery = line.delivery and replace(line.delivery, text=None, calls=())
+        self._add_line(line, secrets)
 
     def add_counted(self, attempt: Attempt, exchange: Exchange, symptom: str, cause: str) -> None:
-        """Store an attempt's place and verdict, and none of its words."""
-        line, reply = _bare_line(attempt, exchange), attempt.reply
-        finish_reason = reply.finish_reason and reply.finish_reason[:_LONGEST_FINISH_REASON]
-        tokens = reply.usage.prompt_tokens, reply.usage.completion_tokens
-        line.counted = layout.Counted(symptom, cause, finish_reason, reply.chat_finish_reason, *tokens)
-        self._write(self._attempts, msgspec.json.encode(line))
+        self.add_verdict(attempt, exchange, ProxyVerdict(symptom, cause))
 
     def add_outcome(self, outcome: AgentOutcome) -> None:
         """Store how an agent ended."""
-        self._write(self._agents, msgspec.json.encode(outcome))
+        self._write(self._agents, _encode(outcome))
 
     def finish(self, load: ClientLoad) -> None:
         """Store the load that was reached. It also marks the run as having reached its end."""
-        self._write(self._files.enter_context((self.folder / layout.LOAD_FILE).open("wb")), msgspec.json.encode(load))
+        self._write(self._files.enter_context(open_private(self.folder / layout.LOAD_FILE)), _encode(load))
+
+    def is_in_place(self) -> bool:
+        """Whether the files that it writes to are still those of its folder."""
+        try:
+            return all(os.path.samestat(path.stat(), identity) for path, identity in self._identities.items())
+        except OSError:
+            return False
+
+    def _add_line(self, line: layout.AttemptLine, secrets: tuple[str, ...]) -> None:
+        self._write(self._attempts, _encode(line), secrets)
+        self.attempts += 1
 
     def _store(self, pieces: list[Piece]) -> list[Ref]:
         return [(self._parts.add_shared if piece.repeats else self._parts.add)(piece.data) for piece in pieces]
 
-    def _write(self, file: BinaryIO, document: bytes) -> None:
+    def _write(self, file: BinaryIO, document: bytes, secrets: tuple[str, ...] = ()) -> None:
         try:
-            self._line_bytes += file.write(redact(document, self.secrets) + b"\n")
+            self._line_bytes += file.write(redact(document, secrets or self.secrets) + b"\n")
             file.flush()
         except OSError as error:
             raise self._cannot_write(error) from None
@@ -150,4 +171,24 @@ def _bare_line(attempt: Attempt, exchange: Exchange) -> layout.AttemptLine:
         request=[],
         response=[],
         trace=attempt.trace,
+        delivery=attempt.delivery,
+        asked_by=attempt.asked_by,
     )
+
+
+def _counted(reply: Reply, verdict: ProxyVerdict, secrets: tuple[str, ...]) -> layout.Counted:
+    # A client or a server can put anything in these two.
+    finish_reason, model = (
+        text and redact_text(text, secrets)[:longest]
+        for text, longest in ((reply.finish_reason, 40), (verdict.model or reply.model, 200))
+    )
+    tokens = reply.usage.prompt_tokens, reply.usage.completion_tokens
+    return layout.Counted(*verdict[:2], finish_reason, reply.chat_finish_reason, *tokens, verdict.suspicions, model)
+
+
+def _encode(record: msgspec.Struct) -> bytes:
+    try:
+        return msgspec.json.encode(record)
+    except UnicodeEncodeError:
+        # Half a surrogate pair, which msgspec neither writes nor reads.
+        return json.dumps(msgspec.to_builtins(record), ensure_ascii=False).encode(errors="replace")

@@ -2,13 +2,12 @@
 
 import os
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
+from urllib.parse import urlsplit, urlunsplit
 
 from swarm.errors import UsageError
 from swarm.wire.apis import ROUTES
-
-# A shorter key is a placeholder such as EMPTY. Replacing it everywhere would damage ordinary text.
-_SHORTEST_DISTINCT_SECRET = 8
+from swarm.wire.redaction import redact as redact
+from swarm.wire.secrets import secrets_in_url
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,15 +49,4 @@ class Endpoint:
     @property
     def secrets(self) -> tuple[str, ...]:
         """The key, and whatever in the URL may be one."""
-        parts = urlsplit(self.url.strip())
-        password = parts.password or parts.username or ""
-        query = [value for _, value in parse_qsl(parts.query) if len(value) >= _SHORTEST_DISTINCT_SECRET]
-        return tuple(filter(None, dict.fromkeys([self.key, password, unquote(password), *query])))
-
-
-def redact(data: bytes, secrets: tuple[str, ...], *, is_error: bool = False) -> bytes:
-    """Remove secrets. Error replies, which often quote the key, lose the short ones too."""
-    for secret in secrets:
-        if len(secret) >= (4 if is_error else _SHORTEST_DISTINCT_SECRET):
-            data = data.replace(secret.encode(), b"[redacted]")
-    return data
+        return tuple(filter(None, dict.fromkeys([self.key, *secrets_in_url(self.url)])))
