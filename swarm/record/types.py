@@ -135,6 +135,8 @@ class AgentOutcome(msgspec.Struct, kw_only=True):
     """The lead or main agent, which the counts of agents leave out."""
     reason: str = ""
     """Why it was lost."""
+    solved: bool | None = None
+    """Whether the files and the answer meet the task's goal. None where the task has no known goal."""
 
 
 class ClientLoad(msgspec.Struct, kw_only=True):
