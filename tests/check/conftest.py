@@ -12,8 +12,10 @@ from swarm.lab.check_roles import check_move
 from swarm.lab.solver import SeenTurn
 from swarm.session import Target
 from swarm.wire import Endpoint
-from swarm.wire.apis import CHAT, MESSAGES
+from tests.check import replies
 from tests.support.server import Answer, ScriptedServer, json_answer
+
+ROUTES = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 
 
 @dataclass
@@ -36,7 +38,10 @@ class Output:
 
 
 class ModelServer(ScriptedServer):
-    """Set `model_does`, `server_does` or `refuses` to a function of the request's body, and of the `Output`."""
+    """Set `model_does`, `server_does` or `refuses` to a function of the request's body, and of the `Output`.
+
+    `shape` is one of `shapes.py`. Only Chat Completions is served, until `serve` names the APIs.
+    """
 
     def __init__(self):
         super().__init__(self.chat)
@@ -45,7 +50,14 @@ class ModelServer(ScriptedServer):
         self.replies_in, self.reads = "reasoning", {"reasoning", "reasoning_content"}
         self.model_does = self.server_does = lambda body, output: None
         self.refuses = lambda body: None
-        self.routes["/v1/responses"] = self.routes["/v1/messages"] = lambda body: json_answer({"detail": "no"}, 404)
+        self.shape = None
+        self.serve("chat")
+
+    def serve(self, *apis):
+        for api, route in ROUTES.items():
+            self.routes[route] = getattr(self, api) if api in apis else lambda body: json_answer({"detail": "no"}, 404)
+        if "chat" in apis:
+            del self.routes[ROUTES["chat"]]
 
     async def _handle(self, request):
         self.paths.append(request.path)
@@ -54,9 +66,8 @@ class ModelServer(ScriptedServer):
         return await super()._handle(request)
 
     def generate(self, body):
-        turns = [SeenTurn(message["role"], message.get("content") or "") for message in body["messages"]]
-        tools = [] if body.get("tool_choice") == "none" else body.get("tools", [])
-        move = check_move([tool["function"]["name"] for tool in tools], turns)
+        tools = [] if body.get("tool_choice") in ("none", {"type": "none"}) else body.get("tools", [])
+        move = check_move([tool.get("function", tool)["name"] for tool in tools], list(seen_turns(body)))
         calls = [
             (f"functions.{call.name}:{number}", call.name, json.dumps(call.arguments, ensure_ascii=False))
             for number, call in enumerate(move.calls)
@@ -71,22 +82,31 @@ class ModelServer(ScriptedServer):
         if refusal := self.refuses(body):
             return refusal
         output = self.generate(body)
-        calls = [{"id": i, "type": "function", "function": {"name": n, "arguments": a}} for i, n, a in output.calls]
-        message = {"role": "assistant", self.replies_in: output.reasoning, "content": output.text, "tool_calls": calls}
-        choice = {"index": 0, "message": message, "finish_reason": output.finish or ("tool_calls" if calls else "stop")}
-        if self.gives_tokens and body.get("return_token_ids"):
-            choice["token_ids"] = list(map(ord, output.raw))
+        tokens = list(map(ord, output.raw)) if self.gives_tokens and body.get("return_token_ids") else None
         prompt = " ".join(str(turn.get(key) or "") for turn in body["messages"] for key in ("content", *self.reads))
-        reply = {"model": body["model"], "choices": [choice], "usage": {"prompt_tokens": len(prompt.split())}}
-        return Answer([CHAT.as_stream(reply, body)]) if body.get("stream") else json_answer(reply)
+        return self._answer("chat", body, *replies.chat_reply(output, self.replies_in, len(prompt.split()), tokens))
+
+    def responses(self, body):
+        return self.refuses(body) or self._answer("responses", body, *replies.responses_reply(self.generate(body)))
 
     def messages(self, body):
-        output = self.generate(MESSAGES.as_chat(body))
-        blocks = [{"type": "text", "text": output.text}] * bool(output.text)
-        blocks += [{"type": "tool_use", "id": i, "name": n, "input": json.loads(a)} for i, n, a in output.calls]
-        ending = "tool_use" if output.calls else "end_turn"
-        reply = {"type": "message", "role": "assistant", "content": blocks, "stop_reason": ending, "usage": {}}
-        return Answer([MESSAGES.as_stream(reply, body)]) if body.get("stream") else json_answer(reply)
+        return self.refuses(body) or self._answer("messages", body, *replies.messages_reply(self.generate(body)))
+
+    def _answer(self, api, body, whole, events):
+        streamed = bool(body.get("stream"))
+        reply = json.loads(json.dumps(events if streamed else whole))
+        if self.shape and (self.shape.api, self.shape.streamed) == (api, streamed):
+            self.shape.change(reply)
+        return Answer([replies.as_stream(reply)]) if streamed else json_answer(reply)
+
+
+def seen_turns(body):
+    """What the model reads, from a request of any API."""
+    for item in [{"role": "system", "content": body.get("system")}, *body.get("messages", ()), *body.get("input", ())]:
+        role, content = item.get("role", "tool" if "output" in item else "assistant"), item.get("content")
+        for part in content if isinstance(content, list) else [{"text": content or item.get("output")}]:
+            is_result = part.get("type") == "tool_result"
+            yield SeenTurn("tool" if is_result else role, part.get("content" if is_result else "text") or "")
 
 
 @pytest.fixture

@@ -131,7 +131,7 @@ async def test_streams_that_break_in_the_burst(served, check, ending):
 
 async def test_the_limit_holds_when_every_reply_fails_and_every_decoding_needs_its_own_request(served, check):
     served.model_does = lambda body, output: vars(output).update(text="", calls=[])
-    served.routes["/v1/messages"] = served.messages
+    served.serve("chat", "messages")
     decode = served.routes["/detokenize"]
     served.routes["/detokenize"] = lambda body: decode({"tokens": body["tokens"][:70]})
     result, lines = await check()

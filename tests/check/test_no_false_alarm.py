@@ -118,8 +118,7 @@ async def test_a_server_that_is_too_slow_is_not_waited_for_again_and_again(serve
 
 
 async def test_a_server_with_the_messages_api_alone_gets_every_probe(served, check):
-    served.routes["/v1/chat/completions"] = served.routes["/v1/responses"]
-    served.routes["/v1/messages"] = served.messages
+    served.serve("messages")
     served.demands = {"x-api-key": "sk-test-0123456789", "anthropic-version": "2023-06-01"}
     result, lines = await check(key=served.demands["x-api-key"])
     assert (result.failures, result.server.apis, lines["chat_api"].result) == ([], ["messages"], "skipped")
