@@ -15,8 +15,8 @@ from swarm.diagnose import load_decoder
 from swarm.errors import SwarmError, UsageError
 from swarm.formats import FORMATS
 from swarm.formats.sources import find_format
+from swarm.importers.bundle import MAX_UNPACKED_BYTES, MOST_ATTEMPTS, REPLAY_WARNING, BundleManifest
 from swarm.importers.detect import open_recordings
-from swarm.share.bundle import MAX_UNPACKED_BYTES, MOST_ATTEMPTS, REPLAY_WARNING, BundleManifest
 from swarm.share.sharing import DEFAULT_FAILURES, SharingOutcome, share
 from swarm.share.summary import KEPT, LIMITS, REPLACED
 

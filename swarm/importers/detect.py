@@ -5,9 +5,9 @@ from pathlib import Path
 
 from swarm.errors import SwarmError
 from swarm.importers import claude_code, codex, experiment, kimi_code, mini_swe
-from swarm.record import Recording, is_capture, is_run_folder, open_capture, open_run
-from swarm.record.capture import FORMS
-from swarm.share.bundle import is_bundle, open_bundle
+from swarm.importers.bundle import is_bundle, open_bundle
+from swarm.importers.capture import FORMS, is_capture, open_capture
+from swarm.record import Recording, is_run_folder, open_run
 
 # Enough for .kimi-code/sessions/WORKSPACE/SESSION, and for .codex/sessions/YEAR/MONTH/DAY.
 _SEARCH_DEPTH = 4

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from swarm.errors import SwarmError
+from swarm.importers.capture import MAX_CAPTURE_BYTES
 from swarm.importers.detect import open_recordings
 from swarm.record import Recording
-from swarm.record.capture import MAX_CAPTURE_BYTES
 
 
 def open_piped(pipe: BinaryIO, name: str) -> Iterator[Recording]:

@@ -1,6 +1,8 @@
-"""Record types, the run folder, and saved replies."""
+"""Record types and the run folder."""
 
-from swarm.record.capture import is_capture, open_capture
+from importlib import import_module
+from typing import Any
+
 from swarm.record.reader import is_run_folder, open_run
 from swarm.record.types import (
     SCRIPTED_NOTICE,
@@ -26,8 +28,12 @@ __all__ = [
     "RunInfo",
     "RunWriter",
     "Table",
-    "is_capture",
     "is_run_folder",
-    "open_capture",
     "open_run",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("is_capture", "open_capture"):
+        return getattr(import_module("swarm.importers.capture"), name)
+    raise AttributeError(name)

@@ -10,8 +10,8 @@ import msgspec
 
 from swarm.errors import SwarmError
 from swarm.record import layout
+from swarm.record.agent_tracking import track_agents
 from swarm.record.gaps import Gaps
-from swarm.record.joining import follow_agents
 from swarm.record.parts import PartReader, Ref
 from swarm.record.types import AgentOutcome, Attempt, ClientLoad, Recording, RunInfo, TracedAttempt
 from swarm.wire import Exchange, Reply, RequestTerms, Usage, assemble, read_terms
@@ -52,7 +52,7 @@ def open_run(folder: Path) -> Recording:
         if next(_read_traces([folder]), None) is None:
             recording.untraced_outcomes = recording.outcomes
         if header.format == layout.SEGMENTED_FORMAT:
-            follow_agents([recording])
+            track_agents([recording])
     return recording
 
 

@@ -15,10 +15,18 @@ from swarm.diagnose import Cause, Decoder, JudgedAttempt, Summary, Symptom, judg
 from swarm.diagnose.verdicts import recorded_dialect
 from swarm.errors import SwarmError
 from swarm.formats import Format
+from swarm.importers.bundle import (
+    FORMAT,
+    BundleManifest,
+    SharedAttempt,
+    SharedRun,
+    VerdictCount,
+    open_bundle,
+    write_bundle,
+)
 from swarm.record import Attempt, Recording, RunInfo
-from swarm.record.joining import joined
+from swarm.record.agent_tracking import tracked_across_proxies
 from swarm.share.bodies import is_stream, replace_reply, replace_request
-from swarm.share.bundle import FORMAT, BundleManifest, SharedAttempt, SharedRun, VerdictCount, open_bundle, write_bundle
 from swarm.share.leftovers import leftovers, telling_words
 from swarm.share.origin import markup_words, public_info
 from swarm.share.restating import exchange_of
@@ -146,7 +154,7 @@ def _candidates(
 ) -> Iterator[_Failure]:
     latest: defaultdict[tuple[Symptom, Cause], deque[_Failure]] = defaultdict(lambda: deque(maxlen=most))
     number = 0
-    for run, recording in enumerate(joined(recordings)):
+    for run, recording in enumerate(tracked_across_proxies(recordings)):
         for judged in judge_recording(recording, decoder, dialect):
             number, attempt = number + 1, judged.attempt
             outcome.whole.add(judged)

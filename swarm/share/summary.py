@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from swarm.diagnose import CAUSE_MEANINGS, JudgedAttempt
+from swarm.importers.bundle import NO_TOKEN_IDS, REPLAY_WARNING, BundleManifest, SharedAttempt
 from swarm.record import SCRIPTED_NOTICE
-from swarm.share.bundle import NO_TOKEN_IDS, REPLAY_WARNING, BundleManifest, SharedAttempt
 from swarm.share.origin import engine_of
 from swarm.text import fenced, inline_code, printable
 

@@ -11,10 +11,10 @@ from markdown_it import MarkdownIt
 
 from swarm.diagnose import judge_recording
 from swarm.errors import SwarmError
+from swarm.importers.bundle import MAX_UNPACKED_BYTES
 from swarm.importers.detect import open_recordings
 from swarm.isolate.sources import open_source
 from swarm.record import Attempt, RunInfo, RunWriter
-from swarm.share.bundle import MAX_UNPACKED_BYTES
 from swarm.share.sharing import share
 from swarm.wire import Exchange, Reply
 from tests.share.planted import plant, unpacked

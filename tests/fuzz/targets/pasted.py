@@ -4,14 +4,14 @@ import json
 import random
 
 from swarm.diagnose import INFRASTRUCTURE, judge
-from swarm.record.pasted import find_replies
-from swarm.record.pasted.literals import MAX_DEPTH, scan
+from swarm.importers.pasted import find_replies
+from swarm.importers.pasted.literals import MAX_DEPTH, scan
 from swarm.wire.documents import parse
 from tests.fuzz import samples
 from tests.fuzz.targets.recordings import folder_with, judged_at, symptoms_at
-from tests.record import test_har, test_pasted
+from tests.importers import test_har, test_pasted
 
-SOURCES = ["swarm/record/pasted/*.py", "swarm/record/capture.py", "swarm/record/har.py"]
+SOURCES = ["swarm/importers/pasted/*.py", "swarm/importers/capture.py", "swarm/importers/har.py"]
 CURL_OUTPUT = [
     "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n",
     "HTTP/2 500\n\n",

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from swarm.record.pasted.elisions import ElisionError, without_elisions
-from swarm.record.pasted.literals import Literal, PrintedObject, scan
-from swarm.record.pasted.wrappers import from_langchain, from_ollama, is_langchain, is_ollama
+from swarm.importers.pasted.elisions import ElisionError, without_elisions
+from swarm.importers.pasted.literals import Literal, PrintedObject, scan
+from swarm.importers.pasted.wrappers import from_langchain, from_ollama, is_langchain, is_ollama
 from swarm.wire.documents import Json, member, objects
 
 _REPLY_WORDS = re.compile(

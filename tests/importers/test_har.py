@@ -5,7 +5,7 @@ import pytest
 
 from swarm.diagnose import judge_recording
 from swarm.errors import SwarmError
-from swarm.record import is_capture, open_capture
+from swarm.importers.capture import is_capture, open_capture
 from tests.support.server import MODEL, chat_events
 
 KEY = "sk-not-a-real-key-0123456789"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from swarm.record.pasted.pieces import PastedPiece, PieceKind
+from swarm.importers.pasted.pieces import PastedPiece, PieceKind
 from swarm.wire.documents import Json, member, objects
 
 _GAPS = (PieceKind.PROSE, PieceKind.DOTS, PieceKind.DAMAGE, PieceKind.ELIDED)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import msgspec
 
 from swarm.errors import SwarmError
-from swarm.record.pasted import CurlTransfer, FoundReplies, read_transfer
+from swarm.importers.pasted import CurlTransfer, FoundReplies, read_transfer
 from swarm.wire.apis import APIS
-from swarm.wire.endpoint import redact
+from swarm.wire.redaction import redact
 
 HAR_START = re.compile(r'\s*\{\s*"log"\s*:\s*\{')
 

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from swarm.errors import SwarmError
-from swarm.record.pasted.curl import CurlTransfer, split_transfers
-from swarm.record.pasted.elisions import has_shortened_call
-from swarm.record.pasted.literals import unquote_bodies
-from swarm.record.pasted.pieces import PastedPiece, PieceKind, pieces_of_json, read_pieces
-from swarm.record.pasted.streams import PastedStream, gather, is_blank, starts_late
+from swarm.importers.pasted.curl import CurlTransfer, split_transfers
+from swarm.importers.pasted.elisions import has_shortened_call
+from swarm.importers.pasted.literals import unquote_bodies
+from swarm.importers.pasted.pieces import PastedPiece, PieceKind, pieces_of_json, read_pieces
+from swarm.importers.pasted.streams import PastedStream, gather, is_blank, starts_late
 from swarm.wire import Exchange, Reply, assemble, sse
 from swarm.wire.apis import APIS, api_of_reply
 from swarm.wire.documents import Json, encode, encode_event, objects, parse

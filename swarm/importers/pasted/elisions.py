@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from swarm.record.pasted.literals import PrintedObject
+from swarm.importers.pasted.literals import PrintedObject
 from swarm.wire import Reply, parse_arguments
 
 _ARGUMENTS = frozenset({"arguments", "input", "args"})

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from swarm.errors import SwarmError
-from swarm.record import is_capture, open_capture
+from swarm.importers.capture import is_capture, open_capture
 from tests.support.responses import responses_events, text_item
 from tests.support.server import chat_events
 

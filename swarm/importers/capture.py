@@ -1,0 +1,120 @@
+"""Read the replies that a user saved or pasted: a file, or a folder that also holds the request."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from swarm.errors import SwarmError
+from swarm.importers.har import HAR_START, SavedCall, read_har
+from swarm.importers.pasted import find_replies, keys_in
+from swarm.record.types import Attempt, Recording, RunInfo
+from swarm.wire import Exchange, Reply, assemble, read_terms
+from swarm.wire.apis import api_of_request
+from swarm.wire.documents import parse
+from swarm.wire.redaction import redact
+
+MAX_CAPTURE_BYTES = 256 * 2**20
+REQUEST_FILE = "request.json"
+FORMS = (
+    "a run folder, a reply (as JSON, an event stream, curl's output, an SDK's printed object or a fragment from jq), "
+    "a HAR file, a mini-swe-agent trajectory, a session log of Claude Code or Codex, "
+    "or kimi-code's records (a record folder, a home, a wire.jsonl or an export zip)"
+)
+"""All that `swarm inspect` reads, for the message that refuses anything else."""
+
+_REPLY_FILES = ("response.sse", "response.json", "response.txt")
+_HEAD_BYTES = 2**16
+_FIRST_TELLING_KEY = re.compile(
+    r"""["'](?:(?P<of_a_request>messages|input|trajectory_format)|choices|object|error|role|message|done)["']\s*:"""
+)
+
+
+def is_capture(path: Path) -> bool:
+    """Whether `path` looks like saved replies, or a folder with one."""
+    if path.is_dir():
+        return _reply_file(path) is not None
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = file.read(_HEAD_BYTES)
+    if path.name in _REPLY_FILES or path.suffix in (".sse", ".har") or HAR_START.match(head):
+        return True
+    if head.lstrip().startswith("{") and (key := _FIRST_TELLING_KEY.search(head)) and key["of_a_request"]:
+        return False
+    found = find_replies(head)
+    return bool(found.replies or found.refusals)
+
+
+def open_capture(path: Path) -> Recording:
+    """Open a capture as a recording, with one attempt for each reply that can be judged."""
+    reply_file = _reply_file(path) if path.is_dir() else path
+    if reply_file is None:
+        raise SwarmError(f"{path} holds none of {', '.join(_REPLY_FILES)}.")
+    calls = _read_calls(reply_file)
+    attempts = list(_attempts(calls))
+    refusals = Counter(refusal for call in calls for refusal in call.found.refusals)
+    if not attempts:
+        if not refusals:
+            raise SwarmError(f"{path} is not {FORMS}.")
+        raise SwarmError(f"{path} gets no verdict: {'; '.join(refusals)}. Give the whole of {FORMS}.")
+    notes = list(dict.fromkeys(note for call in calls for note in call.found.notes))
+    notes += [f"Left out of {path}: {refusal} ({count:,})." for refusal, count in refusals.items()]
+    info = RunInfo(kind="capture", model=next((each.reply.model for each in attempts if each.reply.model), None))
+    return Recording(source=str(path), info=info, attempts=lambda: attempts, notes=notes)
+
+
+def _read_calls(reply_file: Path) -> list[SavedCall]:
+    text, request_file = _read_text(reply_file), reply_file.with_name(REQUEST_FILE)
+    has_request = reply_file.name in _REPLY_FILES and request_file.is_file()
+    request = _read_text(request_file).encode() if has_request else b""
+    try:
+        if reply_file.suffix == ".har" or HAR_START.match(text):
+            return list(read_har(text))
+        found = find_replies(text, is_original=has_request and reply_file.suffix != ".txt")
+    except SwarmError as error:
+        raise SwarmError(f"{reply_file} cannot be read: {error}.") from None
+    return [SavedCall(found, request, keys=keys_in(text[:_HEAD_BYTES]))]
+
+
+def _attempts(calls: list[SavedCall]) -> Iterator[Attempt]:
+    """A failed request that is sent again unchanged is a retry."""
+    step, retry, failed = -1, 0, b""
+    for call in calls:
+        for exchange, reply in call.found.replies:
+            step, retry = (step, retry + 1) if failed and failed == call.request else (step + 1, 0)
+            is_answer = not (reply.error or reply.cut) and (reply.text.strip() or reply.calls)
+            failed = b"" if is_answer else call.request
+            yield _attempt(call, exchange, reply, step, retry)
+
+
+def _attempt(call: SavedCall, exchange: Exchange, reply: Reply, step: int, retry: int) -> Attempt:
+    exchange = msgspec.structs.replace(exchange, request=call.request, started=call.started, ended=call.ended)
+    if (clean := redact(exchange.response, call.keys, is_error=bool(reply.error))) != exchange.response:
+        exchange.response = clean
+        reply = assemble(exchange)
+    # An error's body does not tell which API was asked.
+    if reply.error and not reply.streamed and (api := api_of_request(parse(call.request))):
+        exchange.api = api.name
+    return Attempt(
+        reply=reply,
+        step=step,
+        retry=retry,
+        started=call.started,
+        ended=call.ended,
+        terms=read_terms(exchange),
+        exchange=lambda: exchange,
+    )
+
+
+def _reply_file(folder: Path) -> Path | None:
+    return next((folder / name for name in _REPLY_FILES if (folder / name).is_file()), None)
+
+
+def _read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_CAPTURE_BYTES:
+        raise SwarmError(f"{path} is over the limit of {MAX_CAPTURE_BYTES >> 20} MB for a capture.")
+    text = path.read_bytes().decode("utf-8-sig", errors="replace")
+    if "\0" in text[:100]:
+        raise SwarmError(f"{path} is not UTF-8 text. Give {FORMS}, saved as UTF-8.")
+    return text
