@@ -66,7 +66,7 @@ def command(
     found = None if dialect else find_format(format_file=format_file, chat_template=chat_template, tokenizer=tokenizer)
     family = found or dialect
     summary, breakdown, tables = Summary(), Breakdown(), list[Table]()
-    records, chosen = list[dict[str, Any]](), None
+    records, suspected, chosen = Rows(), Rows(), None
     for recording in joined(_recordings(paths)):
         for judged in judge_recording(recording, decoder, family):
             summary.add(judged)
@@ -75,6 +75,8 @@ def command(
                 chosen = judged
             if as_json or (judged.verdict.symptom != "ok" and len(records) < _MOST_ROWS):
                 records.append(_record(summary.attempts, recording, judged))
+            elif judged.verdict.suspicions and len(suspected) < _MOST_ROWS:
+                suspected.append(_record(summary.attempts, recording, judged))
         summary.add_context(recording)
         breakdown.close_recording(recording)
         tables += recording.tables
@@ -88,7 +90,7 @@ def command(
         show_attempt(chosen, f"Attempt {number}", whole=True)
         show_notes(summary)
     else:
-        _show_overview(summary, breakdown, tables, records)
+        _show_overview(summary, breakdown, tables, records, suspected)
         flags = {"tokenizer": tokenizer, "dialect": dialect, "format": format_file, "chat-template": chat_template}
         given = [*paths, *(word for name, value in flags.items() if value for word in (f"--{name}", value))]
         if summary.example and len(paths) == 1 and paths[0] != _STDIN and not paths[0].is_fifo():
@@ -117,6 +119,10 @@ def _record(number: int, recording: Recording, judged: JudgedAttempt) -> dict[st
         "retry": attempt.retry,
         "symptom": verdict.symptom,
         "cause": verdict.cause,
+        "suspicions": list(verdict.suspicions),
+        "delivered": judged.delivered,
+        "repairs": list(attempt.delivery.repairs) if attempt.delivery else [],
+        "asked_by": attempt.asked_by or None,
         "finish_reason": attempt.reply.finish_reason,
         "evidence": verdict.evidence,
         "unaccounted_tokens": verdict.unaccounted_tokens,
@@ -133,19 +139,24 @@ def _in_full(judged: JudgedAttempt) -> dict[str, Any]:
     }
 
 
-def _show_overview(summary: Summary, breakdown: Breakdown, tables: list[Table], failures: Rows) -> None:
+def _show_overview(
+    summary: Summary, breakdown: Breakdown, tables: list[Table], failures: Rows, suspected: Rows
+) -> None:
     show_summary(summary)
     for table in tables[:_MOST_ROWS]:
         show_table(table.title, table.columns, table.rows)
-    several = len({row["source"] for row in breakdown.by_agent}) > 1
+    source = ["source"] if len({row["source"] for row in breakdown.by_agent}) > 1 else []
     if summary.attempts > len(breakdown.by_agent):
-        _show_rows("Agents", breakdown.by_agent, ["source"] * several + ["agent", "attempts", "think_only", "outcome"])
+        _show_rows("Agents", breakdown.by_agent, [*source, "agent", "attempts", "think_only", "outcome"])
         if summary.first_failures:
             _show_rows("First attempts by step", breakdown.by_step)
             _show_rows("First attempts by agents at work", breakdown.by_active_agents)
     if summary.attempts > 1:
-        columns = ["number", *["source"] * several, "agent", "step", "symptom", "cause", "finish_reason"]
-        _show_rows("Failures", failures, columns, summary.attempts - summary.symptoms["ok"])
+        columns = ["number", *source, "agent", "step"]
+        failed_columns = [*columns, "symptom", "cause", "finish_reason"]
+        failed_columns += ["delivered"] if summary.outcomes.proxy_acted else []
+        _show_rows("Failures", failures, failed_columns, summary.failures)
+        _show_rows("Suspected", suspected, [*columns, "suspicions"], summary.suspicions.total())
     if summary.example:
         show_attempt(summary.example, f"Attempt {summary.example_number}")
     show_notes(summary)
@@ -162,4 +173,6 @@ def _show_rows(title: str, rows: Rows, columns: list[str] | None = None, total: 
 
 
 def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return ", ".join(value)
     return f"{value:.1%}" if isinstance(value, float) else "-" if value is None else value

@@ -1,22 +1,23 @@
 """A summary, and one attempt, as the terminal shows them."""
 
+import dataclasses
 import shlex
 from collections.abc import Sequence
 
+import msgspec
 from rich.table import Table
 from rich.text import Text
 
 from swarm.cli.terminal import show, show_table
-from swarm.diagnose import CAUSE_MEANINGS, CAUSES, JudgedAttempt, Summary
+from swarm.diagnose import CAUSE_MEANINGS, CAUSES, SUSPICION_MEANINGS, JudgedAttempt, Summary, remedy_for
 from swarm.formats import reader_of
 from swarm.formats.detection import detect_format
-from swarm.record import SCRIPTED_NOTICE
-from swarm.text import printable
-from swarm.wire import ReceivedCall, Reply
+from swarm.record import SCRIPTED_NOTICE, Attempt
+from swarm.render.attempt import panels
+from swarm.render.outcomes import counted, details, first_line
 
-# An excerpt is centred on the end of the thinking, which is where these failures happen.
 _THINKING_SHOWN = 70
-_ANSWER_SHOWN = 240
+_FIELD_SHOWN = 360
 
 
 def show_summary(summary: Summary) -> None:
@@ -24,17 +25,23 @@ def show_summary(summary: Summary) -> None:
     _show_verdict(summary)
     if agents := summary.agents_completed + summary.agents_failed:
         show(f"Agents lost: {summary.agents_failed} of {agents}")
-    if summary.failure_rate is not None:
-        counts = f"{summary.first_failures:,} of {summary.first_attempts:,} first attempts"
+    if summary.first_failures or summary.first_attempts > 1:
+        counts = f"{summary.first_failures:,} of {counted(summary.first_attempts, 'first attempt')}"
         show(f"Think-only stops: {counts} ({summary.failure_rate:.1%})")
     if summary.infrastructure_failures:
         show(f"Infrastructure failures, which the rate leaves out: {summary.infrastructure_failures:,}")
-    rows = [
-        (symptom, cause, count, CAUSE_MEANINGS[cause]) for (symptom, cause), count in summary.verdicts.most_common()
-    ]
-    title = f"{summary.attempts:,} attempt{'s' * (summary.attempts != 1)}"
+    for line in details(summary.outcomes):
+        show(line)
+    title = counted(summary.attempts, "attempt")
     title += f", {summary.retries:,} of them retries" if summary.retries else ""
+    title += ", as the server sent them" if summary.outcomes.proxy_acted else ""
+    rows = [(*kind, count, CAUSE_MEANINGS[kind[1]]) for kind, count in summary.verdicts.most_common()]
     show_table(title, ["symptom", "cause", "attempts", ""], rows)
+    if summary.outcomes.proxy_acted:
+        show_table("What clients were delivered", ["symptom", "requests"], summary.delivered.most_common())
+    if summary.suspicions:
+        suspected = [(name, count, SUSPICION_MEANINGS[name]) for name, count in summary.suspicions.most_common()]
+        show_table("Suspicions, which count as ok", ["suspicion", "attempts", ""], suspected)
 
 
 def show_attempt(judged: JudgedAttempt, title: str, *, whole: bool = False) -> None:
@@ -42,16 +49,16 @@ def show_attempt(judged: JudgedAttempt, title: str, *, whole: bool = False) -> N
     attempt, verdict = judged.attempt, judged.verdict
     show()
     show(f"{title}: {attempt.agent}, step {attempt.step + 1}: {verdict.symptom} ({verdict.cause})", style="bold")
-    generated = "(no raw tokens)" if attempt.generated is None else attempt.generated
-    if not whole:
-        generated = _excerpt(generated, attempt.reply)
+    shown = panels(attempt if whole else _excerpt(attempt))
     table = Table(box=None, pad_edge=False, header_style="dim", expand=True, padding=(0, 2))
-    table.add_column("the model generated", ratio=1, overflow="fold")
-    table.add_column("the client received", ratio=1, overflow="fold")
-    table.add_row(Text(printable(generated)), Text("\n").join(_received(attempt.reply, whole)))
+    for panel in shown:
+        table.add_column(panel.title.lower(), ratio=1, overflow="fold")
+    table.add_row(*(Text(panel.as_text(None if whole else _FIELD_SHOWN)) for panel in shown))
     show(table)
     if verdict.evidence:
         show(verdict.evidence)
+    for suspicion in verdict.suspicions:
+        show(f"Suspicion {suspicion}: {SUSPICION_MEANINGS[suspicion]}.")
 
 
 def show_notes(summary: Summary) -> None:
@@ -82,41 +89,35 @@ def show_next_steps(steps: Sequence[tuple[str, Sequence[object]]]) -> None:
 def _show_verdict(summary: Summary) -> None:
     if not summary.attempts:
         return
-    replies = f"{summary.attempts:,} {'reply' if summary.attempts == 1 else 'replies'}"
+    outcomes, failures = summary.outcomes, summary.failures
+    if summary.behind_proxy or outcomes.proxy_acted:
+        headline = first_line(outcomes)
+    else:
+        replies = f"{summary.attempts:,} {'reply' if summary.attempts == 1 else 'replies'}"
+        share = f" ({failures / summary.attempts:.1%})" if failures else ""
+        headline = f"Verdict: {failures:,} of {replies} failed{share}."
+    show(headline, style="bold red" if outcomes.reached_clients else "bold green")
     if not (cause := summary.main_cause):
-        show(f"Verdict: 0 of {replies} failed.", style="bold green")
         return
-    facts, failures = CAUSES[cause], summary.failures
-    show(f"Verdict: {failures:,} of {replies} failed ({failures / summary.attempts:.1%}).", style="bold red")
+    facts, remedy = CAUSES[cause], remedy_for(cause, summary.deployment())
     show(f"Main cause: {cause}, in {summary.causes[cause]:,} of {failures:,}: {facts.meaning}.", style="bold")
     show(f"At fault: {facts.culprit}.")
-    show(f"Remedy: {facts.remedy.text}")
-    for command in facts.remedy.commands:
+    show(f"Remedy: {remedy.text}")
+    for command in remedy.commands:
         show(f"  {command}")
     show()
 
 
-def _excerpt(generated: str, reply: Reply) -> str:
-    dialect = detect_format(reply.model, generated)
-    thinking_end = len(reader_of(dialect).read(generated).reasoning) if dialect else 0
-    return _tail(generated[:thinking_end]) + printable(generated[thinking_end:], _ANSWER_SHOWN)
+def _excerpt(attempt: Attempt) -> Attempt:
+    """With only the end of the thinking, which is where these failures happen."""
+    reply, generated = attempt.reply, attempt.generated
+    if generated is not None:
+        format = detect_format(reply.model, generated)
+        thinking_end = len(reader_of(format).read(generated).reasoning) if format else 0
+        generated = _tail(generated[:thinking_end]) + generated[thinking_end:]
+    reply = msgspec.structs.replace(reply, reasoning=_tail(reply.reasoning.strip()))
+    return dataclasses.replace(attempt, reply=reply, generated=generated)
 
 
 def _tail(thinking: str) -> str:
     return thinking if len(thinking) <= _THINKING_SHOWN else "…" + thinking[-_THINKING_SHOWN:]
-
-
-def _received(reply: Reply, whole: bool) -> list[Text]:
-    limit = None if whole else _ANSWER_SHOWN
-    reasoning = reply.reasoning.strip() if whole else _tail(reply.reasoning.strip())
-    fields = [("error", reply.error or reply.cut)] if reply.error or reply.cut else []
-    fields += [("reasoning", reasoning), ("text", reply.text.strip()), ("calls", _calls(reply.calls))]
-    fields += [
-        (name, _calls(calls)) for name, calls in reply.other_accounts.items() if _calls(calls) != _calls(reply.calls)
-    ]
-    fields.append(("finish reason", reply.finish_reason))
-    return [Text.assemble((f"{name}: ", "dim"), printable(value or "(none)", limit)) for name, value in fields]
-
-
-def _calls(calls: Sequence[ReceivedCall]) -> str:
-    return "\n".join(f"{call.name or '(no name)'}({call.arguments.strip()})" for call in calls)

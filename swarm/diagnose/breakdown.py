@@ -26,9 +26,12 @@ class Breakdown:
     def add(self, judged: JudgedAttempt) -> None:
         """Count an attempt."""
         attempt, symptom = judged.attempt, judged.verdict.symptom
-        counts = {"attempts": 1, "failures": int(symptom != "ok"), "think_only": int(symptom == "think_only")}
-        self._agents[attempt.agent].update(counts)
+        counts = self._agents[attempt.agent]
+        counts["attempts"] += 1
+        if symptom == "think_only":
+            counts["think_only"] += 1
         if symptom != "ok":
+            counts["failures"] += 1
             self._finish_reasons[symptom, attempt.reply.finish_reason or "none"] += 1
         if attempt.started:
             first, last = self._spans.get(attempt.agent, (attempt.started, attempt.started))
@@ -67,7 +70,9 @@ class Breakdown:
         return _rates("active_agents", self._active)
 
     def _start_recording(self) -> None:
-        self._agents: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._agents: defaultdict[str, Counter[str]] = defaultdict(
+            lambda: Counter(attempts=0, failures=0, think_only=0)
+        )
         self._spans: dict[str, tuple[float, float]] = {}
         self._start_times = {False: array("d"), True: array("d")}
 

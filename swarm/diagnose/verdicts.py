@@ -32,6 +32,7 @@ from swarm.record import Attempt, Recording, RunInfo
 from swarm.text import inline_code
 from swarm.validation import convert
 from swarm.wire import Exchange, Reply, RequestTerms
+from swarm.wire.engine_signs import engine_in
 from swarm.wire.token_sources.absence import why_no_tokens
 
 PROMPT_TAIL_TOKENS = 16
@@ -58,13 +59,31 @@ class JudgedAttempt:
 
     @property
     def is_think_only_stop(self) -> bool:
-        """The primary outcome: kimi-code's failure with `finishReason=completed`."""
-        return self.verdict.symptom == "think_only" and self.attempt.reply.ended_normally
+        """The primary outcome: kimi-code's failure with `finishReason=completed`.
+
+        A record that does not show the finish reason, such as a pasted fragment, cannot clear a think-only reply.
+        """
+        reply = self.attempt.reply
+        return self.verdict.symptom == "think_only" and (reply.ended_normally or not reply.finish_reason)
 
     @property
     def counts_as_first(self) -> bool:
-        """Whether it is in the first-attempt rate. Retries and infrastructure failures are not."""
-        return self.attempt.retry == 0 and self.verdict.symptom not in INFRASTRUCTURE
+        """Whether it is in the first-attempt rate. Retries, hang-ups and infrastructure failures are not."""
+        attempt = self.attempt
+        is_first = attempt.retry == 0 and not attempt.asked_by
+        return is_first and self.verdict.symptom not in INFRASTRUCTURE and not attempt.reply.client_left
+
+    @property
+    def delivered(self) -> str | None:
+        """The symptom of what the client got. None for a proxy's own further try, which no client saw."""
+        if self.attempt.asked_by:
+            return None
+        return self.attempt.delivery.symptom if self.attempt.delivery else self.verdict.symptom
+
+    def engine(self) -> str | None:
+        """The engine's name, where its reply shows it. This loads the attempt's bytes."""
+        sent = None if self.attempt.rebuilt else _loaded(self.attempt.exchange)
+        return engine_in(sent.response) if sent else None
 
 
 def judge(
@@ -219,6 +238,13 @@ def _observation(symptom: Symptom, reply: Reply, context: Circumstances) -> str:
             f"The {'finish reason announces' if reply.promises_call else 'request demands'} a call, and none arrived."
         )
     return "The server says that it withheld the reply." if reply.was_filtered else ""
+
+
+def _loaded(exchange: Callable[[], Exchange | None]) -> Exchange | None:
+    try:
+        return exchange()
+    except SwarmError:
+        return None
 
 
 def _absence(exchange: Callable[[], Exchange | None]) -> str:

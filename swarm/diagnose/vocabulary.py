@@ -44,6 +44,19 @@ Cause = Literal[
 Suspicion = Literal["announced_only", "looping", "prompt_cut"]
 """A likely fault that the reply cannot prove. It is counted apart, and the symptom stays `ok`."""
 
+SYMPTOM_MEANINGS: dict[Symptom, str] = {
+    "http_error": "the connection failed, or the server sent an error",
+    "cut": "the reply ended or stalled before its finish reason",
+    "truncated": "the reply hit the token limit",
+    "degenerate": "the reply repeats one character, phrase or call without end",
+    "think_only": "the reply has reasoning, but no text and no call",
+    "empty": "the reply has not even reasoning",
+    "leaked_marker": "the text holds a control marker",
+    "malformed_reply": "the reply breaks its API's rules, so that a client would fail or misread it",
+    "broken_call": "a call names no offered tool, or its arguments do not fit the tool",
+    "lost_call": "the reply looks fine, but a call is missing or arrived changed",
+    "ok": "nothing is wrong with the reply",
+}
 SUSPICION_MEANINGS: dict[Suspicion, str] = {
     "announced_only": "in mid-task, the text ends by announcing an action, and no call follows",
     "looping": "the same call got the same result, turn after turn",
@@ -75,7 +88,8 @@ class Culprit(StrEnum):
     GENERATION = "the model as it is served: its weights, its kernels or its sampling"
     PARSER = "the server's parsers or its chat template"
     API = "the server's handling of the API, or a gateway before it"
-    TEMPLATE = "the server or its chat template, which refuses a history that the client sends"
+    TYPES = "the model, or the parser where the model writes every value as text"
+    TEMPLATE = "the client's history, in a form that the server or its chat template refuses"
     SETTINGS = "the request's settings or the server's defaults"
     CONNECTION = "the server or the way to it"
     UNPROVEN = "not proven"
@@ -84,7 +98,7 @@ class Culprit(StrEnum):
     @property
     def is_serving(self) -> bool:
         """Whether the verdict is `Party.SERVING` without any comparison."""
-        return self in (Culprit.PARSER, Culprit.API, Culprit.TEMPLATE, Culprit.SETTINGS)
+        return self in (Culprit.PARSER, Culprit.API, Culprit.SETTINGS)
 
     @property
     def is_model(self) -> bool:
@@ -99,6 +113,9 @@ class Remedy:
     text: str
     commands: tuple[str, ...] = ()
 
+    def __add__(self, other: "Remedy") -> "Remedy":
+        return Remedy(f"{self.text} {other.text}", (*self.commands, *other.commands))
+
 
 @dataclass(frozen=True)
 class CauseFacts:
@@ -107,79 +124,74 @@ class CauseFacts:
     meaning: str
     """A clause, as it would follow "the evidence shows that"."""
     culprit: Culprit
-    remedy: Remedy
+    fix: Remedy
+    """What removes the cause, on any engine."""
     _: KW_ONLY
+    by_the_proxy: str | None = None
+    """What the proxy does about it, as it would follow "the proxy"."""
     last_resort: Remedy | None = None
     """What is left when the model itself proves to be at fault, if that is not `remedy`."""
     mechanism: str | None = None
     """Reports count the causes of one mechanism together. Without one, a cause stands for itself."""
 
+    @property
+    def remedy(self) -> Remedy:
+        """The proxy, where it helps, and then the fix. `remedy_for` fits it to a deployment."""
+        if self.by_the_proxy is None:
+            return self.fix
+        return Remedy(f"The proxy {self.by_the_proxy}.", (PROXY_COMMAND,)) + self.fix
 
-_RECOVER_COMMAND = f"{PROXY_COMMAND} --recover"
+
 _RETRY = Remedy(
-    "The server delivered all that the model wrote, so there is no call to rescue. Retry the request, or have the "
-    "proxy go on from the thinking.",
-    (_RECOVER_COMMAND,),
+    "The server delivered all that the model wrote, so there is no call to restore. Retry the request, as the proxy "
+    "does.",
+    (PROXY_COMMAND,),
 )
-_TEST_THE_HISTORY = Remedy(
-    "Have the proxy go on from the thinking, and test whether the request's history provokes the stop.",
-    (_RECOVER_COMMAND, ISOLATE_COMMAND),
-)
+_TEST_THE_HISTORY = Remedy("Test whether the request's history provokes the stop.", (ISOLATE_COMMAND,))
+_CHECK_THE_PARSERS = "Check that the server's parsers and chat template are those of this model."
+_GOES_ON = "has the model go on from its thinking, or asks it again"
+_RESTORES_THE_CALL = "delivers such a call if it is whole and valid, and otherwise asks again"
 
 CAUSES: dict[Cause, CauseFacts] = {
     "none": CauseFacts("a healthy reply", Culprit.NOBODY, Remedy("There is nothing to fix.")),
     "bad_call_id": CauseFacts(
         "a call had an id that the parser cannot read",
         Culprit.HISTORY,
-        Remedy(
-            "Replay each tool-call id as the model wrote it, `functions.NAME:N`. Until the client does, restore the "
-            "ids on the way, with the proxy or with the middleware that `swarm fix` writes for `vllm serve`.",
-            (PROXY_COMMAND, "swarm fix"),
-        ),
+        Remedy("The client should replay each tool-call id as the model wrote it, `functions.NAME:N`."),
+        by_the_proxy="restores the ids in the history",
         last_resort=Remedy(
-            "The model writes unreadable ids unprompted. The proxy's rescue delivers such a call if it is whole and "
-            "fits exactly one tool. Otherwise retry.",
-            (f"{PROXY_COMMAND} --rescue",),
+            f"The model writes unreadable ids unprompted. The proxy {_RESTORES_THE_CALL}.", (PROXY_COMMAND,)
         ),
         mechanism="bad_id",
     ),
     "parser_dropped": CauseFacts(
         "the server lost or damaged good output",
         Culprit.PARSER,
-        Remedy(
-            "Check the server's parser flags, or move to a release that `swarm parity` passes. A streaming parser can "
-            "lose output when tokens share a delta, which the proxy avoids by asking for whole replies.",
-            (f"{PROXY_COMMAND} --unary", "swarm parity"),
-        ),
+        Remedy(f"{_CHECK_THE_PARSERS} If they are, try another release of the server."),
+        by_the_proxy="restores what was lost from the raw tokens, or asks again",
         mechanism="parser_loss",
     ),
     "parser_leak": CauseFacts(
         "the server passed a control marker on as text",
         Culprit.PARSER,
-        Remedy(
-            "Check that the server's parsers are those of this model, or move to a release that `swarm parity` "
-            "passes. If the marker is Kimi K3's terminator, `swarm fix k3-parser` or the proxy removes it.",
-            ("swarm parity",),
-        ),
+        Remedy(_CHECK_THE_PARSERS),
+        by_the_proxy="moves leaked thinking out of the text, and removes a leaked end marker",
     ),
     "call_in_reasoning": CauseFacts(
         "the call was delivered as reasoning",
         Culprit.PARSER,
-        Remedy(
-            "The reasoning parser must end the thinking where a call begins. Check that it and the chat template are "
-            "those of this model, or move to a release that `swarm parity` passes.",
-            ("swarm parity",),
-        ),
+        Remedy(f"The reasoning parser must end the thinking where a call begins. {_CHECK_THE_PARSERS}"),
+        by_the_proxy=_RESTORES_THE_CALL,
         mechanism="parser_loss",
     ),
     "call_in_text": CauseFacts(
         "a whole call was delivered as text",
         Culprit.PARSER,
         Remedy(
-            "Turn on the tool parser that reads what this model writes (in vLLM, `--enable-auto-tool-choice "
-            "--tool-call-parser NAME`). If it is on, check the chat template, and that the request allows calls.",
-            ("swarm parity",),
+            "Turn on the tool parser that reads what this model writes. If it is on, check the chat template, and "
+            "that the request allows calls."
         ),
+        by_the_proxy=_RESTORES_THE_CALL,
     ),
     "answer_in_reasoning": CauseFacts(
         "the answer was delivered as reasoning",
@@ -188,25 +200,25 @@ CAUSES: dict[Cause, CauseFacts] = {
             "The reasoning parser waits for an end of thinking that never comes. Leave thinking on for such "
             "requests, or serve them without the reasoning parser."
         ),
+        by_the_proxy="restores the answer, or asks again",
     ),
     "bad_reply_shape": CauseFacts(
         "the reply breaks the rules of its API",
         Culprit.API,
-        Remedy(
-            "The proxy gives such a reply the shape that clients expect. Report the fault to the makers of the server "
-            "or the gateway.",
-            (PROXY_COMMAND,),
-        ),
+        Remedy("Report the fault to the makers of the server or the gateway."),
+        by_the_proxy="gives such a reply the shape that clients expect",
     ),
     "wrong_argument_types": CauseFacts(
         "an argument has the right value in the wrong type",
-        Culprit.PARSER,
-        Remedy("The proxy gives each value the type that the tool's schema demands.", (PROXY_COMMAND,)),
+        Culprit.TYPES,
+        Remedy("Where the server supports it, declare the tool with `strict: true`."),
+        by_the_proxy="gives each value the type that the tool's schema demands",
     ),
     "eos_after_think": CauseFacts(
         "the model ended its turn after its thinking",
         Culprit.MODEL,
         _TEST_THE_HISTORY,
+        by_the_proxy=_GOES_ON,
         last_resort=_RETRY,
         mechanism="model_stop",
     ),
@@ -214,13 +226,15 @@ CAUSES: dict[Cause, CauseFacts] = {
         "the model ended its turn inside its thinking",
         Culprit.MODEL,
         _TEST_THE_HISTORY,
+        by_the_proxy=_GOES_ON,
         last_resort=_RETRY,
         mechanism="model_stop",
     ),
     "model_bad_arguments": CauseFacts(
         "the model wrote an invalid call",
         Culprit.MODEL,
-        Remedy("No parser can mend a call that was written wrongly. Return the error to the model."),
+        Remedy("No parser can mend a call that was written wrongly, so a client should return the error to the model."),
+        by_the_proxy="asks again, and says what was wrong",
         mechanism="model_arguments",
     ),
     "degenerate_output": CauseFacts(
@@ -230,15 +244,16 @@ CAUSES: dict[Cause, CauseFacts] = {
             "For a repeated phrase, use the sampling settings of the model's maker. For one repeated character, "
             "suspect the numerics: try without quantisation of the weights or the KV cache, and without speculation."
         ),
+        by_the_proxy="stops thinking that loops, and asks again",
     ),
     "history_refused": CauseFacts(
         "the server refused the form of the history",
         Culprit.TEMPLATE,
         Remedy(
-            "No retry can succeed. The proxy mends the history and keeps all of its text. Otherwise find the turn "
-            "that is refused, and change the client or the chat template.",
-            (PROXY_COMMAND, ISOLATE_COMMAND),
+            "No retry can succeed. Find the turn that is refused, and change the client or the chat template.",
+            (ISOLATE_COMMAND,),
         ),
+        by_the_proxy="mends the history, and keeps all of its text",
     ),
     "context_full": CauseFacts(
         "the prompt left no room for the reply",
@@ -267,10 +282,11 @@ CAUSES: dict[Cause, CauseFacts] = {
         "the record holds no proof",
         Culprit.UNPROVEN,
         Remedy(
-            "Raw tokens would settle it, given the model's format. Replay a failing request with one thing changed at "
-            "a time, or record the client's traffic, with its tokens, through the proxy.",
+            "Raw tokens would settle the cause, given the model's format. Replay a failing request with one thing "
+            "changed at a time, or record the client's traffic with its tokens.",
             (ISOLATE_COMMAND, RECORD_COMMAND),
         ),
+        by_the_proxy="asks again when a reply has no answer or a broken call, whatever the cause",
         last_resort=Remedy("The failures go with the model. Use the one that fails less, or retry."),
     ),
 }

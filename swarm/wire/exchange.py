@@ -21,6 +21,8 @@ class Exchange(msgspec.Struct, kw_only=True):
     """The HTTP status, or None when no reply began."""
     fault: str | None = None
     """Why the transfer did not end cleanly."""
+    timed_out: bool = False
+    """The fault is that our own patience ran out. Records do not keep this."""
     retry_after: float | None = None
     """The seconds that the server asked us to wait."""
     started: float = 0.0

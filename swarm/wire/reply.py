@@ -4,6 +4,8 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from swarm.wire.exchange import CLIENT_LEFT
+
 
 class ReceivedCall(msgspec.Struct):
     """A call as it arrived. Any part may be missing."""
@@ -77,6 +79,11 @@ class Reply(msgspec.Struct, kw_only=True):
     streamed: bool = False
     id: str | None = None
     model: str | None = None
+
+    @property
+    def client_left(self) -> bool:
+        """Whether it lacks its end only because the client hung up."""
+        return self.cut == CLIENT_LEFT and self.error is None
 
     @property
     def ended_normally(self) -> bool:
