@@ -43,7 +43,7 @@ def command(source: str, model: str | None, as_json: bool) -> None:
 
 
 async def _from_server(url: str, model: str | None) -> Format:
-    from swarm.session.model_format import learn_served_format
+    from swarm.formats.server import learn_from_server
     from swarm.session.setup_check import choose_model, list_models
     from swarm.wire import Endpoint
     from swarm.wire.client import Client
@@ -52,7 +52,7 @@ async def _from_server(url: str, model: str | None) -> Format:
     async with Client(Endpoint(url)) as client:
         chosen = choose_model(model, await list_models(client))
         source, _ = await identify(client)
-        return await learn_served_format(client, chosen, source)
+        return await learn_from_server(source, chosen)
 
 
 def _show(format: Format) -> None:

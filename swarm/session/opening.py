@@ -8,11 +8,15 @@ from typing import Any
 
 import msgspec
 
-from swarm.diagnose import Decoder, JudgedAttempt, load_decoder
-from swarm.diagnose.examiner import Examiner
+from swarm.diagnose import JudgedAttempt
+from swarm.formats import FORMATS
+from swarm.formats.choice import FormatChoice
+from swarm.formats.tokenizer import Decoder
 from swarm.record import RunInfo, RunWriter
-from swarm.session.model_format import given_format, served_format
+from swarm.session.examiner import Examiner
+from swarm.session.model_format import ModelFormats
 from swarm.session.setup_check import SetupCheck, choose_model, list_models
+from swarm.validation import convert
 from swarm.wire import Api, Endpoint
 from swarm.wire.client import Client
 from swarm.wire.token_sources import identify
@@ -32,16 +36,13 @@ class Target:
     """How the server was started, for the record."""
 
 
-class SessionSettings(msgspec.Struct, frozen=True, kw_only=True):
+class SessionSettings(FormatChoice, frozen=True, kw_only=True):
     """What a session takes from a command's settings, which have these fields under the same names."""
 
     timeout: float = 600.0
     token_ids: bool = True
     replays: int = 0
-    tokenizer: str | None = None
-    dialect: str | None = None
-    format: str | None = None
-    chat_template: str | None = None
+    """The most times that a failed request is sent again to get raw tokens which its reply could not bring."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,8 @@ class Session:
     @property
     def notes(self) -> list[str]:
         """What the reader of the results should know."""
-        return [*(self.info.format or {}).get("notes", ()), *[REFUSAL_NOTE] * self.examiner.asker.refused]
+        notes = list(self.examiner.format.notes) if self.examiner.format else []
+        return [*notes, REFUSAL_NOTE] if self.examiner.asker.refused else notes
 
     async def attempt(self, api: Api, body: bytes, agent: str = "agent", step: int = 0) -> JudgedAttempt:
         """Send a request, asking for raw tokens if that is allowed, then record and judge it."""
@@ -75,48 +77,45 @@ async def open_session(
     *,
     kind: str = "run",
     decoder: Decoder | None = None,
-    learns_format: bool = False,
+    learns_format: bool = True,
+    client: Client | None = None,
+    examiner_class: type[Examiner] = Examiner,
 ) -> AsyncIterator[Session]:
     """With `out`, attempts are recorded there. `settings` are stored whole, and read as `SessionSettings`.
 
-    `learns_format` allows the small requests that learn an unknown model's format from its server.
+    `learns_format` allows the small requests that learn the model's format from its server. A `client` that is given
+    must be open, and is left open.
     """
     stored = msgspec.to_builtins(settings) if settings else {}
-    chosen = msgspec.convert(stored, SessionSettings)
-    decoder = decoder or (load_decoder(Path(chosen.tokenizer)) if chosen.tokenizer else None)
-    format = given_format(chosen.dialect, chosen.format, chosen.chat_template, chosen.tokenizer)
+    chosen = convert(stored, SessionSettings, "Bad setting")
+    decoder, formats = decoder or chosen.decoder(), ModelFormats(chosen.given_format())
     async with AsyncExitStack() as stack:
-        client = await stack.enter_async_context(Client(target.endpoint, chosen.timeout))
+        client = client or await stack.enter_async_context(Client(target.endpoint, chosen.timeout))
+        stack.push_async_callback(formats.close)
         offered = await list_models(client)
         model = choose_model(target.model, offered)
         source, version = await identify(client)
-        if learns_format and chosen.token_ids and not (format or chosen.dialect):
-            format = await served_format(client, model, source)
+        if learns_format and chosen.token_ids:
+            await formats.get(model, source)
+        format = formats.settled(model)
         info = RunInfo(
             kind=kind,
             endpoint=str(target.endpoint),
             model=model,
             server_version=version,
             dialect=chosen.dialect,
-            format=msgspec.to_builtins(format),
+            format=None if format is FORMATS.get(chosen.dialect or "") else msgspec.to_builtins(format),
             settings=stored,
             engine=target.engine,
         )
         writer = stack.enter_context(RunWriter(out, info, target.endpoint.secrets)) if out else None
-        # Without a setting of its own, a command replays only where nothing else gets past the parsers.
-        usual = int(source.replays_unparsed)
-        replays = (chosen.replays if "replays" in stored else usual) if chosen.token_ids else 0
+        replays = chosen.replays if chosen.token_ids else 0
         yield Session(
             client=client,
             model=model,
             info=writer.info if writer else info,
-            examiner=Examiner(
-                client,
-                writer=writer,
-                decoder=decoder,
-                dialect=format or chosen.dialect,
-                source=source,
-                replays=replays,
+            examiner=examiner_class(
+                client, writer=writer, decoder=decoder, format=format, source=source, replays=replays
             ),
             setup=SetupCheck(client, model, offered),
             writer=writer,

@@ -6,7 +6,8 @@ from swarm.errors import SwarmError, UsageError
 from swarm.formats import FORMATS, reader_of
 from swarm.text import one_line
 from swarm.wire import Reply, assemble
-from swarm.wire.client import Client, json_object
+from swarm.wire.client import Client
+from swarm.wire.documents import json_object
 
 _OVERFLOW = re.compile(r"context (length|size|window)|max_model_len|maximum model length|too many tokens", re.I)
 _THINKING_CLOSED = re.compile(r"</think>|<\|close\|>\s*think")
@@ -99,7 +100,7 @@ class SetupCheck:
 def _missing_parser(reply: Reply) -> str | None:
     if not reply.reasoning and _THINKING_CLOSED.search(reply.text):
         return "reasoning"
-    if not reply.calls and any(reader_of(dialect).read(reply.text).calls for dialect in FORMATS.values()):
+    if not reply.calls and any(reader_of(format).read(reply.text).calls for format in FORMATS.values()):
         return "tool"
     return None
 

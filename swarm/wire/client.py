@@ -1,7 +1,10 @@
 """Send requests, and keep each reply's bytes as they come."""
 
+import copy
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Self
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -16,6 +19,12 @@ _CONNECT_SECONDS = 15
 _QUERY_SECONDS = 30
 # vLLM closes idle connections after 5 s. Reusing one as it closes would look like a server fault.
 _KEEP_ALIVE_SECONDS = 3
+_PASSING_STATUSES = frozenset({None, 401, 403, 407, 408, 429, 502, 503, 504})
+
+
+def is_turned_away(exchange: Exchange) -> bool:
+    """Whether the server was down or busy, or refused the key. That says nothing of what it can do."""
+    return exchange.status in _PASSING_STATUSES
 
 
 class Client:
@@ -26,12 +35,17 @@ class Client:
         self.endpoint = endpoint
         self._timeout = timeout
         self._secrets = endpoint.secrets
+        self._headers: dict[str, str] = {}
+        self.was_turned_away = False
+        """Whether that has happened to any `fetch`."""
         self._urls = {name: endpoint.route("/v1" + api.route) for name, api in APIS.items()}
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+            # In the proxy, one client's cookie would go out with the queries for another.
+            cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=READ_BUFFER_BYTES,
             headers={"Content-Type": "application/json", "Accept-Encoding": "identity", **self.endpoint.headers},
         )
@@ -39,6 +53,18 @@ class Client:
 
     async def __aexit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         await self._session.close()
+
+    def with_headers(self, headers: Mapping[str, str], secrets: tuple[str, ...] = ()) -> Self:
+        """A view over the same connections that also sends these headers, and keeps `secrets` out of its replies."""
+        view = copy.copy(self)
+        url_has_login = urlsplit(self.endpoint.url).username is not None
+        view._headers = {
+            name.title(): value
+            for name, value in headers.items()
+            if not (url_has_login and name.lower() == "authorization")
+        }
+        view._secrets, view.was_turned_away = (*self._secrets, *secrets), False
+        return view
 
     def like(self, endpoint: Endpoint) -> Self:
         """A client with the same timeout for another endpoint."""
@@ -56,16 +82,15 @@ class Client:
     async def fetch(self, path: str, payload: object = None) -> Exchange:
         """GET a path at the server's root, or POST `payload` to it as JSON."""
         exchange = Exchange(api="chat", request=b"" if payload is None else msgspec.json.encode(payload))
-        return (await self._transfer(exchange, self.endpoint.route(path), min(self._timeout, _QUERY_SECONDS))).result()
+        # Which API the server speaks may not be known yet, so the key goes in the way of each.
+        headers = {name: value for api in APIS.values() for name, value in api.headers(self.endpoint.key).items()}
+        transfer = await self._transfer(
+            exchange, self.endpoint.route(path), min(self._timeout, _QUERY_SECONDS), headers
+        )
+        self.was_turned_away |= is_turned_away(exchange)
+        return transfer.result()
 
-    async def version(self) -> str | None:
-        """The server's version, where it tells."""
-        version = json_object(await self.fetch("/version")).get("version")
-        return version if isinstance(version, str) else None
-
-    async def _transfer(
-        self, exchange: Exchange, url: str, timeout: float, headers: dict[str, str] | None = None
-    ) -> Transfer:
+    async def _transfer(self, exchange: Exchange, url: str, timeout: float, headers: dict[str, str]) -> Transfer:
         transfer = Transfer(exchange, timeout, self._secrets)
-        await transfer.run(self._session, url, headers)
+        await transfer.run(self._session, url, {name.title(): value for name, value in headers.items()} | self._headers)
         return transfer

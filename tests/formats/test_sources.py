@@ -14,6 +14,7 @@ from swarm.formats.server import learn_from_server
 from swarm.formats.sources import find_format, format_from
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
+from swarm.wire.token_sources.vllm import VllmTokens
 from tests.formats.templates import ACME, JSON_CALL, template
 from tests.support.command import swarm, swarm_json
 
@@ -91,7 +92,7 @@ def test_a_wrong_source_is_named(tmp_path, monkeypatch, source, message):
 async def test_a_server_that_cannot_render_is_refused(server):
     async with Client(Endpoint(server.url)) as client:
         with pytest.raises(FormatRefused, match="/tokenize"):
-            await learn_from_server(client, "any")
+            await learn_from_server(VllmTokens(client), "any")
 
 
 @pytest.mark.engine

@@ -7,10 +7,20 @@ from typing import Any
 
 from swarm.formats.format import Format, FormatRefused
 from swarm.formats.generation import RawCall
-from swarm.formats.learning.probes import NAMES, ProbeCall, ProbeTurn, TemplateProber
+from swarm.formats.learning.probes import (
+    FIRST_CALL,
+    NAMES,
+    VALUES,
+    MessageStyle,
+    ProbeCall,
+    ProbeTurn,
+    Render,
+    TemplateProber,
+)
 from swarm.formats.learning.thinking import Opening
 from swarm.formats.patterns import any_of
 from swarm.formats.reader import OutputReader
+from swarm.formats.scanner import CallScanner
 from swarm.text import one_line
 from swarm.wire import parse_arguments
 
@@ -55,6 +65,16 @@ def check_by_reading_back(format: Format, prober: TemplateProber, opening: Openi
             if not _is_same_call(call, wanted_call):
                 became = one_line(f"{call.name} {call.arguments}", 120)
                 raise FormatRefused(f"A fresh render does not read back: a call became `{became}`.")
+
+
+def misreads_calls(format: Format, render: Render) -> bool:
+    """Whether the template writes a call that the format does not read. False where it writes none."""
+    prober = TemplateProber(render)
+    names_by_id = any(form.id for form in format.calls)
+    prober.style = MessageStyle(arguments="string", ids="named" if names_by_id else "plain")
+    rendered = prober.turn(ProbeTurn(calls=(FIRST_CALL,)))
+    found = CallScanner(format.calls, anywhere=True).scan(rendered)
+    return VALUES[0] in rendered and not any(call and _is_same_call(call, FIRST_CALL) for _, _, call in found)
 
 
 def _up_to_the_end(format: Format, output: str, turn: ProbeTurn) -> str:

@@ -1,13 +1,15 @@
 """How an engine gives up the tokens behind a reply."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from swarm.wire.apis import WireApi
 from swarm.wire.documents import Json
 from swarm.wire.exchange import Exchange
 from swarm.wire.reply import Reply
+from swarm.wire.token_sources.carrying import carries_over
 
 if TYPE_CHECKING:
     from swarm.wire.client import Client
@@ -33,6 +35,19 @@ class ServedTemplate(NamedTuple):
     special_tokens: dict[str, str]
 
 
+class AddedKeys(NamedTuple):
+    """Where asking for raw tokens puts them in a reply, or in each event of a stream."""
+
+    top: tuple[str, ...] = ()
+    """On Responses, these are keys of the response object, which an event holds under `response`."""
+    choice: tuple[str, ...] = ()
+    filled_by: tuple[str, ...] = ()
+    """The fields with which a client itself asks for something under these keys."""
+
+    def are_used_by(self, request: Json) -> bool:
+        return any(map(request.get, self.filled_by))
+
+
 class TokenSource(ABC):
     """One server's raw tokens. Each method gives None where the server does not tell."""
 
@@ -41,9 +56,19 @@ class TokenSource(ABC):
     """The `Server` header of an engine that closes connections which it has promised to keep."""
     replays_unparsed: ClassVar[bool] = False
     """Whether a reply's own tokens may lack markers, which `replay_unparsed` then shows."""
+    carried_fields: ClassVar[frozenset[str]] = frozenset()
+    """The fields that mean the same on `/v1/completions` as in a conversation's request."""
+    spent_fields: ClassVar[frozenset[str]] = frozenset()
+    """The engine's own fields that only shape the prompt, or how the reply is delivered."""
 
     def __init__(self, client: "Client") -> None:
         self.client = client
+
+    def using(self, client: "Client") -> Self:
+        """A view that sends its queries with another client, and shares all that this one learns."""
+        view = copy.copy(self)
+        view.client = client
+        return view
 
     @abstractmethod
     async def version(self) -> str | None:
@@ -53,6 +78,11 @@ class TokenSource(ABC):
     @abstractmethod
     def asking(cls, api: WireApi) -> Json:
         """The fields that make a reply bring its tokens. Without any, evidence can only come from a replay."""
+
+    @classmethod
+    def added_keys(cls, api: WireApi) -> AddedKeys:
+        """What `asking` adds to a reply."""
+        return AddedKeys()
 
     @classmethod
     def has_tokens_for(cls, request: bytes) -> bool:
@@ -105,10 +135,25 @@ class TokenSource(ABC):
         """The prompt that a request should give, without generating anything."""
         return None
 
+    async def prompt_text(self, request: Json) -> str | Exchange | None:
+        """The prompt of a Chat Completions request as text, or else the query that failed."""
+        return None
+
+    @classmethod
+    def completing(cls, request: Json, prompt: list[int], limit: int, least: int = 0) -> Json | None:
+        """A Completions request for at least `least` raw tokens after `prompt`, with the fields that carry over."""
+        if not cls.carried_fields:
+            return None
+        carried = {key: value for key, value in request.items() if key in cls.carried_fields and value is not None}
+        # The route's own default limit is 16 tokens, so one is always sent.
+        asked = {"prompt": prompt, "max_tokens": limit, "skip_special_tokens": False}
+        return carried | asked | ({"min_tokens": least} if least else {})
+
     @classmethod
     def continuing(cls, request: Json, prompt: list[int], limit: int, least: int = 0) -> Json | None:
-        """A Completions request for at least `least` raw tokens after `prompt`, sampled as `request` would be."""
-        return None
+        """Like `completing`, but None unless all that `request` means is known to carry over."""
+        is_whole = carries_over(request, cls.carried_fields | cls.spent_fields)
+        return cls.completing(request, prompt, limit, least) if is_whole else None
 
     @classmethod
     def shows_deltas(cls, api: WireApi) -> bool:

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from swarm.wire.apis import CHAT, COMPLETIONS, WireApi
 from swarm.wire.documents import Json, encode, json_object, member, objects, parse
 from swarm.wire.exchange import Exchange
+from swarm.wire.memory import Memory
 from swarm.wire.reply import Reply
-from swarm.wire.token_sources.base import RawText, Sent, ServedTemplate, TokenSource
+from swarm.wire.token_sources.base import AddedKeys, RawText, Sent, ServedTemplate, TokenSource
 from swarm.wire.token_sources.logprobs import listed_tokens
 
 if TYPE_CHECKING:
@@ -25,19 +26,21 @@ _NOT_ASKED = (
 )
 _RESENDS = 3
 _HANG_UP_SECONDS = 1.0
-_SAMPLING_FIELDS = frozenset(
-    {"model", "temperature", "top_p", "top_k", "min_p", "typical_p", "stop", "ignore_eos", "logit_bias", "samplers"}
-    | {"frequency_penalty", "presence_penalty", "repeat_penalty", "repeat_last_n", "dry_multiplier"}
-)
 
 
 class LlamaCppTokens(TokenSource):
     engine = hangs_up_as = "llama.cpp"
+    carried_fields = frozenset(
+        {"model", "temperature", "top_p", "top_k", "min_p", "typical_p", "stop", "ignore_eos", "logit_bias", "samplers"}
+        | {"frequency_penalty", "presence_penalty", "repeat_penalty", "repeat_last_n", "dry_multiplier"}
+        | {"seed", "lora", "cache_prompt"}
+    )
+    spent_fields = frozenset({"n_probs"})
 
     def __init__(self, client: "Client") -> None:
         super().__init__(client)
         self._properties: Json = {}
-        self._unwritten: dict[tuple[str | None, int], str] = {}
+        self._unwritten = Memory[str]()
 
     async def version(self) -> str | None:
         self._properties = json_object(await self.client.fetch("/props"))
@@ -48,6 +51,10 @@ class LlamaCppTokens(TokenSource):
     def asking(cls, api: WireApi) -> Json:
         # `verbose` would give the tokens too, but build 9222 heeds it only as a flag of the server.
         return {"n_probs": 1} if api in (CHAT, COMPLETIONS) else {}
+
+    @classmethod
+    def added_keys(cls, api: WireApi) -> AddedKeys:
+        return AddedKeys((), ("logprobs",), ("n_probs", "logprobs", "top_logprobs"))
 
     @classmethod
     def has_tokens_for(cls, request: bytes) -> bool:
@@ -120,21 +127,19 @@ class LlamaCppTokens(TokenSource):
         return ServedTemplate(text, tokens) if text else None
 
     @classmethod
-    def continuing(cls, request: Json, prompt: list[int], limit: int, least: int = 0) -> Json | None:
-        if least:
-            return None
-        sampling = {key: value for key, value in request.items() if key in _SAMPLING_FIELDS and value is not None}
-        return sampling | {"prompt": prompt, "max_tokens": limit}
+    def completing(cls, request: Json, prompt: list[int], limit: int, least: int = 0) -> Json | None:
+        return None if least else super().completing(request, prompt, limit)
 
     async def _control_text(self, token_id: int | None, model: str | None) -> str | None:
         """A token is listed without text if it is a control token, or if a later one brings its text."""
         if token_id is None:
             return None
-        if (model, token_id) not in self._unwritten:
+        if (text := self._unwritten.recall((model, token_id))) is None:
             if (text := await self.decode([token_id], model)) is None:
                 return None
-            self._unwritten[model, token_id] = text if _CONTROL_TOKEN.fullmatch(text) else ""
-        return self._unwritten[model, token_id]
+            text = text if _CONTROL_TOKEN.fullmatch(text) else ""
+            self._unwritten.keep((model, token_id), text)
+        return text
 
     async def _prompt(self, request: Json) -> str | None:
         prompt = (await self._ask("/apply-template", request)).get("prompt")

@@ -16,8 +16,9 @@ from swarm.wire.apis import CHAT, WireApi
 from swarm.wire.documents import Json, json_object, member, parse
 from swarm.wire.events import decode_events
 from swarm.wire.exchange import Exchange
+from swarm.wire.memory import Memory
 from swarm.wire.reply import Reply, Usage
-from swarm.wire.token_sources.base import RawText, TokenSource
+from swarm.wire.token_sources.base import AddedKeys, RawText, TokenSource
 from swarm.wire.token_sources.logprobs import ListedToken, listed_tokens
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class OllamaTokens(TokenSource):
 
     def __init__(self, client: "Client") -> None:
         super().__init__(client)
-        self._known: dict[str | None, _Markers] = {}
+        self._known = Memory[_Markers]()
         self._looking_up = asyncio.Lock()
 
     async def version(self) -> str | None:
@@ -87,6 +88,10 @@ class OllamaTokens(TokenSource):
     @classmethod
     def asking(cls, api: WireApi) -> Json:
         return {"logprobs": True} if api is CHAT else {}
+
+    @classmethod
+    def added_keys(cls, api: WireApi) -> AddedKeys:
+        return AddedKeys((), ("logprobs",), ("logprobs", "top_logprobs"))
 
     @classmethod
     def why_no_tokens(cls, exchange: Exchange) -> str | None:
@@ -163,15 +168,14 @@ class OllamaTokens(TokenSource):
         return lines if lines and lines[-1].done_reason and not unreadable else []
 
     async def _markers(self, model: str | None) -> _Markers:
-        if model not in self._known:
-            # The answer holds the whole vocabulary, so it is asked for once.
-            async with self._looking_up:
-                if model not in self._known:
-                    card = await self.client.fetch("/api/show", {"model": model, "verbose": True})
-                    if (card.status or 500) >= 500:
-                        return _Markers()
-                    self._known[model] = _markers_in(card.response)
-        return self._known[model]
+        # The answer holds the whole vocabulary, so it is asked for once.
+        async with self._looking_up:
+            if not (markers := self._known.recall(model)):
+                card = await self.client.fetch("/api/show", {"model": model, "verbose": True})
+                markers = _markers_in(card.response)
+                if card.status == 200:
+                    self._known.keep(model, markers)
+        return markers
 
 
 def _spelled(listed: list[ListedToken], reply: Reply) -> tuple[str, int] | None:

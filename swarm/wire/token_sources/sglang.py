@@ -5,17 +5,28 @@ from collections.abc import Sequence
 from swarm.wire.apis import CHAT, COMPLETIONS, WireApi
 from swarm.wire.documents import Json, json_object, parse
 from swarm.wire.exchange import Exchange
-from swarm.wire.token_sources.base import TokenSource
+from swarm.wire.token_sources.base import AddedKeys, TokenSource
 
-_OUTPUT_FIELD = "return_output_ids_in_sglext"
-_SAMPLING_FIELDS = frozenset(
-    {"model", "temperature", "top_p", "top_k", "min_p", "min_tokens", "stop", "stop_token_ids", "stop_regex"}
-    | {"ignore_eos", "frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias"}
-)
+_OUTPUT_FIELD, _INPUT_FIELD = "return_output_ids_in_sglext", "return_input_ids_in_sglext"
+_FILL_SGLEXT = ("return_routed_experts", "return_cached_tokens_details", "return_spec_tokens_details")
+_ADDED_KEYS = {
+    CHAT.name: AddedKeys(("sglext",), (), (_OUTPUT_FIELD, _INPUT_FIELD, *_FILL_SGLEXT)),
+    COMPLETIONS.name: AddedKeys((), ("prompt_token_ids", "token_ids"), ("return_token_ids",)),
+}
+# Where a request leaves one out, Chat Completions takes the model's own value, and Completions a fixed one.
+_MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 class SglangTokens(TokenSource):
     engine = "SGLang"
+    carried_fields = frozenset(
+        {"model", *_MODEL_DEFAULTS, "seed", "min_tokens", "stop", "stop_token_ids", "stop_regex", "no_stop_trim"}
+        | {"ignore_eos", "frequency_penalty", "presence_penalty", "logit_bias", "user"}
+        | {"lora_path", "cache_salt", "extra_key", "priority"}
+    )
+    spent_fields = frozenset(
+        {_OUTPUT_FIELD, _INPUT_FIELD, "separate_reasoning", "stream_reasoning", "skip_special_tokens"}
+    )
 
     async def version(self) -> str | None:
         info = json_object(await self.client.fetch("/server_info"))
@@ -26,8 +37,12 @@ class SglangTokens(TokenSource):
     def asking(cls, api: WireApi) -> Json:
         # Chat Completions has `return_token_ids` too, but refuses it on a stream.
         if api is CHAT:
-            return {_OUTPUT_FIELD: True, "return_input_ids_in_sglext": True}
+            return {_OUTPUT_FIELD: True, _INPUT_FIELD: True}
         return {"return_token_ids": True} if api is COMPLETIONS else {}
+
+    @classmethod
+    def added_keys(cls, api: WireApi) -> AddedKeys:
+        return _ADDED_KEYS.get(api.name, AddedKeys())
 
     @classmethod
     def why_no_tokens(cls, exchange: Exchange) -> str | None:
@@ -41,9 +56,7 @@ class SglangTokens(TokenSource):
         return f"The reply has no raw tokens. SGLang's `{_OUTPUT_FIELD}` would settle it."
 
     async def decode(self, token_ids: Sequence[int], model: str | None) -> str | None:
-        asked = {"tokens": token_ids, "skip_special_tokens": False} | _naming(model)
-        text = json_object(await self.client.fetch("/v1/detokenize", asked)).get("text")
-        return text if isinstance(text, str) else None
+        return text if isinstance(text := await self._detokenize(token_ids, model), str) else None
 
     async def encode(self, text: str, model: str | None) -> list[int] | None:
         return await self._tokenize({"prompt": text, "add_special_tokens": False} | _naming(model))
@@ -53,11 +66,20 @@ class SglangTokens(TokenSource):
         asked = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}
         return await self._tokenize(asked) if api is CHAT else None
 
+    async def prompt_text(self, request: Json) -> str | Exchange:
+        exchange = await self.client.fetch("/v1/tokenize", request | {"add_special_tokens": False})
+        tokens = json_object(exchange).get("tokens")
+        return await self._detokenize(tokens, request.get("model")) if tokens else exchange
+
     @classmethod
-    def continuing(cls, request: Json, prompt: list[int], limit: int, least: int = 0) -> Json:
-        sampling = {key: value for key, value in request.items() if key in _SAMPLING_FIELDS and value is not None}
-        asked = {"prompt": prompt, "max_tokens": limit, "skip_special_tokens": False}
-        return sampling | asked | ({"min_tokens": least} if least else {})
+    def continuing(cls, request: Json, prompt: list[int], limit: int, least: int = 0) -> Json | None:
+        is_explicit = all(request.get(name) is not None for name in _MODEL_DEFAULTS)
+        return super().continuing(request, prompt, limit, least) if is_explicit else None
+
+    async def _detokenize(self, token_ids: Sequence[int], model: str | None) -> str | Exchange:
+        asked = {"tokens": token_ids, "skip_special_tokens": False} | _naming(model)
+        exchange = await self.client.fetch("/v1/detokenize", asked)
+        return text if isinstance(text := json_object(exchange).get("text"), str) else exchange
 
     async def _tokenize(self, asked: Json) -> list[int] | None:
         tokens = json_object(await self.client.fetch("/v1/tokenize", asked)).get("tokens")

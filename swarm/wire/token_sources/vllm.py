@@ -5,47 +5,55 @@ from typing import TYPE_CHECKING
 
 from swarm.wire.apis import CHAT, COMPLETIONS, RESPONSES, WireApi
 from swarm.wire.documents import Json, json_object
-from swarm.wire.token_sources.base import TokenSource
+from swarm.wire.exchange import Exchange
+from swarm.wire.memory import REFUSAL_SECONDS, Memory
+from swarm.wire.token_sources.base import AddedKeys, TokenSource
 
 if TYPE_CHECKING:
     from swarm.wire.client import Client
 
-RAW_TOKEN_FIELDS: dict[str, str] = {
-    CHAT.name: "return_token_ids",
-    RESPONSES.name: "enable_response_messages",
-    COMPLETIONS.name: "return_token_ids",
+# The first field is the one that asks. With it, `echo` no longer gives the prompt as text.
+_ADDED_KEYS = {
+    CHAT.name: AddedKeys(("prompt_token_ids",), ("token_ids",), ("return_token_ids", "echo")),
+    RESPONSES.name: AddedKeys(("input_messages", "output_messages"), (), ("enable_response_messages",)),
+    COMPLETIONS.name: AddedKeys((), ("prompt_token_ids", "token_ids"), ("return_token_ids", "echo")),
 }
-"""The request field that, set to true, makes vLLM return the generated tokens."""
-
-# With these statuses the server has no /detokenize for us, and asking again would only add load.
-_REFUSALS = frozenset({400, 401, 403, 404, 405, 422, 501})
-_SAMPLING_FIELDS = frozenset(
-    {"model", "temperature", "top_p", "top_k", "min_p", "min_tokens", "stop", "stop_token_ids", "ignore_eos"}
-    | {"frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "bad_words", "cache_salt"}
-)
+_NO_SUCH_ROUTE = (404, 405, 501)
 _RENDERED_FIELDS = ("model", "messages", "tools", "chat_template_kwargs")
 
 
 class VllmTokens(TokenSource):
     engine = "vLLM"
+    carried_fields = frozenset(
+        {"model", "temperature", "top_p", "top_k", "min_p", "seed", "min_tokens", "stop", "stop_token_ids"}
+        | {"ignore_eos", "frequency_penalty", "presence_penalty", "repetition_penalty", "repetition_detection"}
+        | {"logit_bias", "bad_words", "allowed_token_ids", "cache_salt", "priority", "session_id", "user"}
+        | {"include_stop_str_in_output", "spaces_between_special_tokens"}
+    )
+    spent_fields = frozenset({"return_token_ids", "enable_response_messages", "skip_special_tokens", "stream_interval"})
 
     def __init__(self, client: "Client") -> None:
         super().__init__(client)
-        self._decodes = True
+        self._lacks_detokenize = Memory[bool]()
 
     async def version(self) -> str | None:
-        return await self.client.version()
+        version = json_object(await self.client.fetch("/version")).get("version")
+        return version if isinstance(version, str) else None
 
     @classmethod
     def asking(cls, api: WireApi) -> Json:
-        return {RAW_TOKEN_FIELDS[api.name]: True} if api.name in RAW_TOKEN_FIELDS else {}
+        return dict.fromkeys(cls.added_keys(api).filled_by[:1], True)
+
+    @classmethod
+    def added_keys(cls, api: WireApi) -> AddedKeys:
+        return _ADDED_KEYS.get(api.name, AddedKeys())
 
     async def decode(self, token_ids: Sequence[int], model: str | None) -> str | None:
-        if not self._decodes:
+        if self._lacks_detokenize.recall(model):
             return None
-        exchange = await self.client.fetch("/detokenize", {"model": model, "tokens": token_ids})
-        self._decodes = exchange.status not in _REFUSALS
-        text = json_object(exchange).get("prompt")
+        text = await self._detokenize(token_ids, model)
+        if isinstance(text, Exchange) and text.status in _NO_SUCH_ROUTE:
+            self._lacks_detokenize.keep(model, True, REFUSAL_SECONDS)
         return text if isinstance(text, str) else None
 
     async def encode(self, text: str, model: str | None) -> list[int] | None:
@@ -56,12 +64,10 @@ class VllmTokens(TokenSource):
             return None
         return await self._tokenize({key: request[key] for key in _RENDERED_FIELDS if key in request})
 
-    @classmethod
-    def continuing(cls, request: Json, prompt: list[int], limit: int, least: int = 0) -> Json:
-        sampling = {key: value for key, value in request.items() if key in _SAMPLING_FIELDS and value is not None}
-        # The route's own default limit is 16 tokens, so one is always sent.
-        asked = {"prompt": prompt, "max_tokens": limit, "skip_special_tokens": False}
-        return sampling | asked | ({"min_tokens": least} if least else {})
+    async def prompt_text(self, request: Json) -> str | Exchange:
+        exchange = await self.client.fetch("/tokenize", request | {"add_special_tokens": False})
+        tokens = json_object(exchange).get("tokens")
+        return await self._detokenize(tokens, request.get("model")) if tokens else exchange
 
     @classmethod
     def shows_deltas(cls, api: WireApi) -> bool:
@@ -70,3 +76,7 @@ class VllmTokens(TokenSource):
     async def _tokenize(self, asked: Json) -> list[int] | None:
         tokens = json_object(await self.client.fetch("/tokenize", asked)).get("tokens")
         return tokens if isinstance(tokens, list) else None
+
+    async def _detokenize(self, token_ids: Sequence[int], model: str | None) -> str | Exchange:
+        exchange = await self.client.fetch("/detokenize", {"model": model, "tokens": token_ids})
+        return text if isinstance(text := json_object(exchange).get("prompt"), str) else exchange

@@ -1,0 +1,197 @@
+"""Gather the evidence for replies as they arrive, record them and judge them."""
+
+import copy
+from collections.abc import Sequence
+from typing import Self
+
+from swarm.diagnose.verdicts import JudgedAttempt, judge_attempt
+from swarm.diagnose.vocabulary import INFRASTRUCTURE
+from swarm.formats import Format, format_named
+from swarm.formats.tokenizer import Decoder
+from swarm.record import Attempt, RunWriter
+from swarm.wire import Api, Exchange, Reply, assemble, read_terms
+from swarm.wire.apis import AGENT_APIS, CHAT
+from swarm.wire.client import Client
+from swarm.wire.documents import Json, encode, parse, with_fields
+from swarm.wire.token_sources import DEFAULT_SOURCE, TokenSource
+from swarm.wire.token_sources.asking import TokenAsker
+from swarm.wire.token_sources.base import RawText
+from swarm.wire.transfer import Transfer
+
+_PROMPT_TAIL_TOKENS = 16
+_PROMPT_TAIL_CHARACTERS = 80
+# Closing the thinking and ending the turn takes fewer tokens than this, and any call takes more.
+_FEWEST_TOKENS_OF_A_CALL = 9
+
+
+class Examiner:
+    """Judges live exchanges. Without a `decoder` it asks the server to decode tokens.
+
+    Where a reply cannot bring its raw tokens, a failed request is replayed up to `replays` times in a way that does.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        writer: RunWriter | None = None,
+        decoder: Decoder | None = None,
+        format: Format | None = None,
+        dialect: Format | str | None = None,
+        source: TokenSource | None = None,
+        replays: int = 0,
+    ) -> None:
+        self._client, self._writer, self._decoder, self.replays = client, writer, decoder, replays
+        self.format = format_named(dialect) if isinstance(dialect, str) and dialect else dialect or format
+        self.source = source or DEFAULT_SOURCE(client)
+        self.asker = TokenAsker(type(self.source))
+        self.replays_made = 0
+
+    @property
+    def dialect(self) -> Format | None:
+        return self.format
+
+    @dialect.setter
+    def dialect(self, format: Format | None) -> None:
+        self.format = format
+
+    def using(self, client: Client, format: Format | None) -> Self:
+        """A view for one request of the proxy, with its client's key and its model's format."""
+        view = copy.copy(self)
+        view._client, view.source, view.format = client, self.source.using(client), format
+        return view
+
+    def use(self, source: TokenSource) -> None:
+        """Get raw tokens from this source from now on."""
+        self.source = source
+        self.asker.use(source)
+
+    async def send(self, api: Api, body: bytes, *, token_ids: bool = True, model: str = "") -> Transfer:
+        """Send a request. With `token_ids` it asks for raw tokens, unless the server has refused that."""
+        if not (token_ids and self.source.has_tokens_for(body)):
+            return await self._transfer(api, body)
+        return await self.asker.send(
+            api,
+            lambda fields: self._transfer(api, with_fields(body, fields)),
+            lambda sent: sent.result().response,
+            model,
+        )
+
+    async def examine(self, exchange: Exchange, agent: str = "agent", step: int = 0, retry: int = 0) -> JudgedAttempt:
+        """Judge one exchange, and record it if there is a writer."""
+        attempt = new_attempt(exchange, agent, step, retry)
+        try:
+            return await self.judge(attempt, exchange)
+        finally:
+            # A finished attempt is kept even if we are cancelled while its evidence is gathered.
+            if self._writer:
+                self._writer.add(attempt, exchange)
+
+    async def judge(self, attempt: Attempt, exchange: Exchange) -> JudgedAttempt:
+        """Gather an attempt's evidence, and judge it. Nothing is recorded."""
+        await self.gather(attempt, exchange)
+        return JudgedAttempt(attempt, judge_attempt(attempt, self.format))
+
+    async def gather(self, attempt: Attempt, exchange: Exchange) -> None:
+        """Fill in an attempt's raw output and the end of its prompt, as far as the server tells."""
+        await self._decode_evidence(attempt, exchange)
+        if (
+            attempt.generated is None
+            and self.may_replay(exchange)
+            and (twin := await self._failing_replay(attempt, exchange))
+        ):
+            attempt.generated, attempt.prompt_tail, attempt.replayed = twin.generated, twin.prompt_tail, True
+
+    def may_replay(self, exchange: Exchange) -> bool:
+        if not self.replays or exchange.api not in AGENT_APIS:
+            return False
+        source = self.source
+        brings_tokens = source.asking(AGENT_APIS[exchange.api]) and source.has_tokens_for(exchange.request)
+        return source.replays_unparsed or not brings_tokens
+
+    async def decode(self, token_ids: Sequence[int], model: str | None = None) -> str | None:
+        """The text of tokens, markers included, or None if nothing can decode them."""
+        return self._decoder(token_ids) if self._decoder else await self.source.decode(token_ids, model)
+
+    async def _transfer(self, api: Api, body: bytes) -> Transfer:
+        return await self.source.deliver(lambda: self._client.transfer(api, body))
+
+    async def _decode_evidence(self, attempt: Attempt, exchange: Exchange) -> None:
+        reply = attempt.reply
+        if reply.cut is not None or reply.error is not None:
+            return
+        if token_ids := self.source.token_ids(exchange, reply):
+            attempt.generated = await self.decode(token_ids, reply.model)
+        elif written := await self.source.written(exchange, reply):
+            _take_text(attempt, written)
+        if not (reply.text.strip() or reply.calls) and (tail := reply.last_prompt_tokens(_PROMPT_TAIL_TOKENS)):
+            attempt.prompt_tail = await self.decode(tail, reply.model)
+
+    async def _failing_replay(self, attempt: Attempt, exchange: Exchange) -> Attempt | None:
+        """A replay of the same prompt that failed in the same way, with its raw tokens."""
+        reply, verdict = attempt.reply, judge_attempt(attempt, self.format)
+        if verdict.cause != "unknown" or verdict.symptom in INFRASTRUCTURE:
+            return None
+        request = parse(exchange.request)
+        if not (as_chat := request if exchange.api == CHAT.name else AGENT_APIS[exchange.api].as_chat(request)):
+            return None
+        hides_output = await self._hides_output(exchange, reply)
+        for _ in range(self.replays):
+            self.replays_made += 1
+            # Only the server's own parser can lose a call again.
+            twin = (None if hides_output else await self._replay_unparsed(as_chat, attempt)) or await self._replay(
+                as_chat
+            )
+            if twin is None or twin.generated is None or twin.reply.usage.prompt_tokens != reply.usage.prompt_tokens:
+                return None
+            found = judge_attempt(twin, self.format).symptom
+            if found in INFRASTRUCTURE:
+                return None
+            if found == verdict.symptom and await self._hides_output(twin.exchange(), twin.reply) == hides_output:
+                return twin
+        return None
+
+    async def _replay(self, request: Json) -> Attempt | None:
+        if not self.asker.fields(CHAT.name, model := str(request.get("model"))):
+            return None
+        if not self.source.has_tokens_for(encode(request)):
+            request = {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
+        again = (await self.send(CHAT.name, encode(request), model=model)).result()
+        twin = new_attempt(again)
+        await self._decode_evidence(twin, again)
+        return twin
+
+    async def _replay_unparsed(self, request: Json, failed: Attempt) -> Attempt | None:
+        if not (replay := await self.source.replay_unparsed(request)):
+            return None
+        reply, written = replay
+        _take_text(twin := Attempt(reply=reply, terms=failed.terms), written)
+        return twin
+
+    async def _hides_output(self, exchange: Exchange | None, reply: Reply) -> bool | None:
+        """Whether more was billed than arrived. It keeps a real stop from being taken for a lost call."""
+        if exchange is None:
+            return False  # It went past the parsers.
+        arrived = await self.source.count_arrived(exchange, reply)
+        if arrived is None or reply.usage.completion_tokens is None:
+            return None
+        return reply.usage.completion_tokens - arrived >= _FEWEST_TOKENS_OF_A_CALL
+
+
+def _take_text(attempt: Attempt, written: RawText) -> None:
+    attempt.generated = written.generated
+    attempt.prompt_tail = written.prompt and written.prompt[-_PROMPT_TAIL_CHARACTERS:]
+
+
+def new_attempt(exchange: Exchange, agent: str = "agent", step: int = 0, retry: int = 0) -> Attempt:
+    """An exchange as an attempt, with no evidence yet."""
+    return Attempt(
+        reply=assemble(exchange),
+        agent=agent,
+        step=step,
+        retry=retry,
+        started=exchange.started,
+        ended=exchange.ended,
+        terms=read_terms(exchange),
+        exchange=lambda: exchange,
+    )
