@@ -29,16 +29,15 @@ from replay_formats import (
     build_body,
 )
 from swarm import eventloop
-from swarm.agents.launcher import Target
-from swarm.diagnose.factors import Party
+from swarm.diagnose import Party
 from swarm.engines import Engine, LabEngine, start_engine
-from swarm.isolate.isolation import Job, isolate
+from swarm.isolate.isolation import IsolateSettings, Job, isolate
 from swarm.isolate.request import RawRequest
 from swarm.isolate.result import NOT_REPRODUCED, Isolation
-from swarm.isolate.settings import IsolateSettings
 from swarm.isolate.sources import Source
 from swarm.lab.script import LabScript
 from swarm.record import SCRIPTED_NOTICE
+from swarm.session import Target
 from swarm.wire import Endpoint
 
 TARGET_REQUESTS = 200

@@ -13,7 +13,6 @@ import msgspec
 from rich.text import Text
 
 from swarm import eventloop
-from swarm.agents.launcher import Target
 from swarm.cli.format_options import format_options
 from swarm.cli.lab_options import LabOptions, lab_options, running_lab
 from swarm.cli.options import Command, json_option, new_folder
@@ -25,12 +24,12 @@ from swarm.errors import SwarmError, UsageError
 from swarm.formats import FORMATS
 from swarm.formats.detection import detect_format
 from swarm.isolate import tables
-from swarm.isolate.isolation import REPLAYS_FOLDER, Job, Watcher, isolate
+from swarm.isolate.isolation import REPLAYS_FOLDER, IsolateSettings, Job, isolate
 from swarm.isolate.result import Isolation
-from swarm.isolate.settings import IsolateSettings
 from swarm.isolate.sources import Source, open_source
 from swarm.isolate.trials import ReplayArm
 from swarm.record import SCRIPTED_NOTICE
+from swarm.session import Target
 from swarm.text import printable
 from swarm.wire import Endpoint
 from swarm.wire.apis import AGENT_APIS
@@ -124,9 +123,11 @@ def command(
     decoder = load_decoder(Path(settings.tokenizer)) if settings.tokenizer else None
     secrets = own_server.endpoint.secrets if own_server else (os.environ.get("OPENAI_API_KEY", "").strip(),)
     source = open_source(path, decoder, secrets, api)
-    with _target(own_server, lab, settings, source) as target, _watching() as watcher:
+    with _target(own_server, lab, settings, source) as target, _watching() as on_reply:
         tell(f"Replaying against {target.endpoint}. {_announce_cost(settings)}")
-        job = Job(source=source, target=target, out=out, settings=settings, decoder=decoder, watcher=watcher)
+        job = Job(
+            source=source, target=target, out=out, settings=settings, decoder=decoder, tell=tell, on_reply=on_reply
+        )
         result, example = eventloop.run(isolate(job))
     if as_json:
         print_json(result.as_json() | {"folder": out})
@@ -136,18 +137,14 @@ def command(
         _show(result, example, out, own_server)
 
 
-def _dialect_of(source: Source) -> str | None:
-    dialect = detect_format(source.model)
-    return dialect.name if dialect else None
-
-
 @contextmanager
 def _target(own_server: Target | None, lab: LabOptions, settings: IsolateSettings, source: Source) -> Iterator[Target]:
     if own_server:
         yield own_server
         return
     model = {"tokenizer": settings.tokenizer, "format": settings.format, "chat_template": settings.chat_template}
-    dialect = settings.dialect or (None if settings.format or settings.chat_template else _dialect_of(source))
+    detected = None if settings.format or settings.chat_template else detect_format(source.model)
+    dialect = settings.dialect or (detected.name if detected else None)
     with running_lab(lab, None, port=0, dialect=dialect, **model) as engine:
         yield Target(Endpoint(engine.url, None), engine.model, engine.check, msgspec.to_builtins(engine.spec))
 
@@ -159,7 +156,7 @@ def _announce_cost(settings: IsolateSettings) -> str:
 
 
 @contextmanager
-def _watching() -> Iterator[Watcher]:
+def _watching() -> Iterator[Callable[[ReplayArm, JudgedAttempt], None]]:
     """A live count on a terminal, and a line now and then in a log."""
     counts: Counter[str] = Counter()
 
@@ -173,7 +170,7 @@ def _watching() -> Iterator[Watcher]:
             tell(line)
 
     with progress.status("Waiting for the first reply") as status:
-        yield Watcher(tell, replied)
+        yield replied
 
 
 def _show(result: Isolation, example: JudgedAttempt | None, out: Path, own_server: Target | None) -> None:
@@ -195,5 +192,6 @@ def _show(result: Isolation, example: JudgedAttempt | None, out: Path, own_serve
         show(f"  {line.replace('URL', shlex.quote(str(own_server.endpoint))) if own_server else line}")
     show()
     show(f"Wrote {', '.join(Path(file).name for file in result.files)} and {REPLAYS_FOLDER}/ in {out}")
-    for note in (*result.notes, *[tables.PRIVATE_TEXT_WARNING] * bool(example), *[SCRIPTED_NOTICE] * result.scripted):
+    warnings = tables.PRIVATE_TEXT_WARNING if example else "", SCRIPTED_NOTICE if result.scripted else ""
+    for note in filter(None, (*result.notes, *warnings)):
         show(note, style="yellow")

@@ -34,7 +34,7 @@ def constrains_output(request: RawRequest) -> bool:
 class RawReader:
     """Judges a completion by what the model wrote, as if all of it that is readable had arrived."""
 
-    dialect: Format
+    format: Format
     thinks: bool
     """Whether the prompt leaves the thinking open. If not, output without a think marker is text."""
     stop_token_ids: Sequence[int] = ()
@@ -47,7 +47,7 @@ class RawReader:
         # A step of several tokens can run past a stop string. Only the text ends where the server stopped.
         if attempt.generated is None or isinstance(raw.stop_reason, str):
             was_stopped = isinstance(raw.stop_reason, str) or raw.stop_reason in self.stop_token_ids
-            attempt.generated = raw.text + self.dialect.end_tokens[0] * (raw.ended_normally and not was_stopped)
+            attempt.generated = raw.text + self.format.end_tokens[0] * (raw.ended_normally and not was_stopped)
         attempt.unparsed = "thinking" if self.thinks else "text"
-        read_unparsed(attempt, self.dialect)
-        return JudgedAttempt(attempt, judge_attempt(attempt, self.dialect))
+        read_unparsed(attempt, self.format)
+        return JudgedAttempt(attempt, judge_attempt(attempt, self.format))

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec.structs import replace
 
 from replay_formats import AssistantTurn, Conversation, Message, OpaqueItem, ToolResult
 from replay_formats.conversation import continues_turn
-from swarm.isolate.request import RawRequest
+from swarm.isolate.request import Place, RawRequest, values_in
 from swarm.wire.documents import Json, member
 
 _LONGEST_TEXT = 200
 _PROSE = frozenset(
     {"content", "text", "output", "reasoning", "reasoning_content", "description", "instructions", "system", "thinking"}
 )
-
-_Place = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Cuts:
 
 def turns(request: RawRequest) -> Cuts:
     """A turn is a message, or all that the assistant said at once together with the results of its calls."""
-    groups = _turns(request.conversation)
+    groups = group_turns(request.conversation)
 
     def without(gone: frozenset[int]) -> RawRequest:
         return request.with_conversation([item for at, group in enumerate(groups) if at not in gone for item in group])
@@ -39,7 +36,7 @@ def turns(request: RawRequest) -> Cuts:
 
 def calls(request: RawRequest) -> Cuts:
     """The calls of turns that make several. One of each turn stays, since removing all is the turn's removal."""
-    groups = _turns(request.conversation)
+    groups = group_turns(request.conversation)
     parallel = [(at, ids) for at, group in enumerate(groups) if len(ids := _call_ids(group)) > 1]
     places = [(at, call_id) for at, ids in parallel for call_id in ids]
 
@@ -69,13 +66,13 @@ def tools(request: RawRequest) -> Cuts:
 
 def long_texts(request: RawRequest) -> Cuts:
     """Prose is cut to its beginning. Arguments stay whole, so that they stay valid."""
-    places = _long_texts(request.body, ())
+    places = [place for place, value in values_in(request.body) if _is_long_prose(place, value)]
 
     def without(gone: frozenset[int]) -> RawRequest:
-        body = request.body
+        cut = request
         for part in gone:
-            body = _shortened(body, places[part])
-        return RawRequest(request.api, body)
+            cut = cut.edited(places[part], lambda text: text[:_LONGEST_TEXT])
+        return cut
 
     return Cuts(len(places), without)
 
@@ -84,7 +81,7 @@ def _function_name(call_or_tool: Json) -> str:
     return str((member(call_or_tool, "function") or call_or_tool).get("name") or "")
 
 
-def _turns(conversation: Conversation) -> list[list[Message]]:
+def group_turns(conversation: Conversation) -> list[list[Message]]:
     groups: list[list[Message]] = []
     owners: dict[str, int] = {}
     for message in conversation:
@@ -113,18 +110,7 @@ def _without_calls(group: Conversation, ids: set[str]) -> Iterator[Message]:
             yield message
 
 
-def _long_texts(value: Any, place: _Place) -> list[_Place]:
-    if isinstance(value, str):
-        is_prose = place[-1] in _PROSE or place == ("input",)
-        # Cutting inline thinking would take its closing tag.
-        return [place] if is_prose and len(value) > _LONGEST_TEXT and not value.startswith("<think>") else []
-    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    return [found for key, child in children for found in _long_texts(child, (*place, key))]
-
-
-def _shortened(value: Any, place: _Place) -> Any:
-    if not place:
-        return value[:_LONGEST_TEXT]
-    copy = value.copy()
-    copy[place[0]] = _shortened(value[place[0]], place[1:])
-    return copy
+def _is_long_prose(place: Place, value: object) -> bool:
+    is_prose = place[-1] in _PROSE or place == ("input",)
+    # Cutting inline thinking would take its closing tag.
+    return is_prose and isinstance(value, str) and len(value) > _LONGEST_TEXT and not value.startswith("<think>")

@@ -55,19 +55,19 @@ class _Reply(msgspec.Struct):
     choices: list[_Choice]
 
 
-def thinking_of(dialect: Format) -> Thinking | None:
+def thinking_of(format: Format) -> Thinking | None:
     """How the model frames its thinking, or None if it does not think."""
-    if dialect:
-        return dialect.thinking
-    return _THINK_TAGS if THINK_CLOSE in dialect.control_markers else None
+    if format:
+        return format.thinking
+    return _THINK_TAGS if THINK_CLOSE in format.control_markers else None
 
 
 class EndChanceMeter:
     """Two ways to read the chance. Each gives None where the server does not allow it."""
 
-    def __init__(self, replayer: Replayer, dialect: Format) -> None:
-        self._replayer, self._dialect = replayer, dialect
-        self._thinking = thinking_of(dialect) or _THINK_TAGS
+    def __init__(self, replayer: Replayer, format: Format) -> None:
+        self._replayer, self._format = replayer, format
+        self._thinking = thinking_of(format) or _THINK_TAGS
         self._thoughts: list[str] = []
         self._model: str | None = None
 
@@ -79,8 +79,8 @@ class EndChanceMeter:
 
     async def after_prompt(self, request: RawRequest, prompt: list[int]) -> EndChance | None:
         """Give the model the prompt and the thinking, and ask for one token."""
-        tail = await self._replayer.examiner.decode(prompt[-PROMPT_TAIL_TOKENS:], self._model)
-        state = reader_of(self._dialect).prompt_state(tail) if tail and self._dialect else self._thinking.prompt
+        tail = await self._replayer.session.examiner.decode(prompt[-PROMPT_TAIL_TOKENS:], self._model)
+        state = reader_of(self._format).prompt_state(tail) if tail and self._format else self._thinking.prompt
         if state == "closes":
             return None
         opening, close = "" if state == "opens" else self._thinking.open, self._thinking.close
@@ -113,7 +113,7 @@ class EndChanceMeter:
         return self._before_any_word(blanks) if blanks and all(blanks) else None
 
     async def _next_token(self, request: RawRequest, prompt: list[int], text: str) -> dict[str, float]:
-        if (tokens := await self._replayer.examiner.source.encode(text, self._model)) is None:
+        if (tokens := await self._replayer.session.examiner.source.encode(text, self._model)) is None:
             return {}
         logprobs = await self._ask(completions_request(request, prompt + tokens, 1).with_fields({"logprobs": _TOP}))
         return logprobs.top_logprobs[0] if logprobs.top_logprobs else {}
@@ -135,7 +135,7 @@ class EndChanceMeter:
         return (reply.choices and reply.choices[0].logprobs) or _Logprobs()
 
     def _among(self, logprobs: dict[str, float]) -> EndChance:
-        ends = [logprob for token, logprob in logprobs.items() if token.strip() in self._dialect.end_tokens]
+        ends = [logprob for token, logprob in logprobs.items() if token.strip() in self._format.end_tokens]
         return EndChance(sum(exp(min(logprob, 0)) for logprob in ends or [min(logprobs.values())]), at_most=not ends)
 
 

@@ -75,7 +75,7 @@ def _report(result: Isolation, case: Reproduction) -> str:
     parts = [
         f"# `{conclusion.symptom}` replies ({conclusion.verdict})",
         f"<!-- {tables.PRIVATE_TEXT_WARNING} -->",
-        *[f"> {SCRIPTED_NOTICE}"] * result.scripted,
+        f"> {SCRIPTED_NOTICE}" if result.scripted else "",
         bullets(facts),
         prose(conclusion.explanation),
         prose(conclusion.advice),

@@ -4,38 +4,40 @@ import json
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
 from pathlib import Path
 
 import msgspec
 
 from swarm.diagnose import Decoder, JudgedAttempt
-from swarm.diagnose.factors import Party
 from swarm.errors import SwarmError
 from swarm.formats import Format
 from swarm.formats.detection import detect_format
-from swarm.isolate.background import BackgroundLoad
 from swarm.isolate.conclusion import conclude, not_reproduced
 from swarm.isolate.end_chance import EndChance, EndChanceMeter, end_chances, thinking_of
 from swarm.isolate.handover import Reproduction, write_handover
-from swarm.isolate.lineup import Lineup, line_up
-from swarm.isolate.odds import tries_to_see_a_failure
-from swarm.isolate.replayer import Replayer
-from swarm.isolate.reproduce import ALONE, UNDER_LOAD, reproduce
-from swarm.isolate.result import (
-    Conclusion,
-    Isolation,
-    IsolationCost,
-    VariantResult,
-)
-from swarm.isolate.rows import confirmation_of, shrinking_of, variant_row
-from swarm.isolate.search import Contender, Search
-from swarm.isolate.settings import IsolateSettings
+from swarm.isolate.replayer import BackgroundLoad, Outage, Replayer
+from swarm.isolate.reproduce import reproduce
+from swarm.isolate.result import Conclusion, Confirmation, Isolation, IsolationCost, Shrinking, VariantResult
+from swarm.isolate.search import Candidate, Search
+from swarm.isolate.selection import VariantSelection
 from swarm.isolate.shrink import Shrinker, Shrunk
 from swarm.isolate.sources import Source
-from swarm.isolate.trials import BASELINE, FailureKind, ReplayArm, Tally, Trials, commonest_failure, failure_of
+from swarm.isolate.trials import (
+    ALONE,
+    BASELINE,
+    UNDER_LOAD,
+    FailureKind,
+    ReplayArm,
+    Tally,
+    Trials,
+    commonest_failure,
+    failure_of,
+)
 from swarm.isolate.variants import COMPLETIONS, VARIANTS, Variant, pairs_of
 from swarm.isolate.workarounds import work_around, workarounds_for
-from swarm.session import Target, open_session
+from swarm.session import Session, Target, open_session
 from swarm.stats.binomial import upper_bound
 from swarm.wire.token_sources.asking import REFUSAL_NOTE
 
@@ -45,12 +47,25 @@ _MISS_IN_THE_SCRIPT = 0.01
 _VARIANTS = {variant.name: variant for variant in VARIANTS}
 
 
-@dataclass(frozen=True)
-class Watcher:
-    """Hooks for showing progress."""
-
-    tell: Callable[[str], object] = lambda message: None
-    replied: Callable[[ReplayArm, JudgedAttempt], object] = lambda arm, sample: None
+class IsolateSettings(msgspec.Struct, frozen=True, kw_only=True):
+    budget: int = 200
+    """Replays for finding the cause."""
+    shrink_budget: int = 300
+    """Replays for shrinking. 0 leaves the request whole."""
+    cure_budget: int = 300
+    """Replays for pairs of changes and for workarounds, where no single change cures."""
+    load: int = 11
+    """Background streams. 0 never adds load."""
+    parallel: int = 1
+    """Replays at once."""
+    seed: int = 0
+    """Of the order of the replays."""
+    token_ids: bool = True
+    dialect: str | None = None
+    format: str | None = None
+    chat_template: str | None = None
+    tokenizer: str | None = None
+    timeout: float = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,45 +75,44 @@ class Job:
     out: Path
     settings: IsolateSettings
     decoder: Decoder | None = None
-    watcher: Watcher = Watcher()
+    tell: Callable[[str], object] = lambda message: None
+    """Shows a line of progress."""
+    on_reply: Callable[[ReplayArm, JudgedAttempt], object] = lambda arm, sample: None
 
 
 async def isolate(job: Job) -> tuple[Isolation, JudgedAttempt | None]:
     """Returns the result and one failure to show. The files in `job.out` are written as soon as the verdict stands."""
-    target, settings = replace(job.target, model=job.target.model or job.source.model), job.settings
+    target = replace(job.target, model=job.target.model or job.source.model)
     async with open_session(
-        target, settings, job.out / REPLAYS_FOLDER, kind="isolate", decoder=job.decoder, learns_format=True
+        target, job.settings, job.out / REPLAYS_FOLDER, kind="isolate", decoder=job.decoder, learns_format=True
     ) as session:
-        assert session.writer
-        replayer = Replayer(
-            client=session.client,
-            examiner=session.examiner,
-            writer=session.writer,
-            setup=session.setup,
-            background=BackgroundLoad(session.client, settings.load),
-            parallel=settings.parallel,
-            token_ids=settings.token_ids,
-            check_engine=target.check,
-            on_reply=job.watcher.replied,
-        )
+        background = BackgroundLoad(session, job.settings.load)
         try:
-            return await _Isolator(job, replayer, session.model).run()
+            return await _Isolator(job, session, background).run()
         finally:
-            await replayer.background.play(None)
+            await background.play(None)
 
 
 class _Isolator:
-    def __init__(self, job: Job, replayer: Replayer, model: str) -> None:
-        self._job, self._replayer, self._model, self._tell = job, replayer, model, job.watcher.tell
+    def __init__(self, job: Job, session: Session, background: BackgroundLoad) -> None:
+        self._job, self._settings, self._session, self._tell = job, job.settings, session, job.tell
+        self._replayer = Replayer(
+            session=session,
+            outage=Outage(job.target.endpoint),
+            background=background,
+            parallel=job.settings.parallel,
+            check_engine=job.target.check,
+            on_reply=job.on_reply,
+        )
         self._rng = random.Random(job.settings.seed)
-        self._trials = Trials(replayer, job.settings.budget, self._rng)
+        self._trials = Trials(self._replayer, job.settings.budget, self._rng)
         self._cure: Variant | None = None
         self._cost = IsolationCost(budget=job.settings.budget)
 
     async def run(self) -> tuple[Isolation, JudgedAttempt | None]:
-        requests = [request.with_fields({"model": self._model}) for request in self._job.source.requests]
-        baseline = await reproduce(self._trials, requests, with_load=self._job.settings.load > 0)
-        self._replayer.setup.conclude()
+        requests = [request.with_fields({"model": self._session.model}) for request in self._job.source.requests]
+        baseline = await reproduce(self._trials, requests, with_load=self._settings.load > 0)
+        self._session.setup.conclude()
         if baseline is None:
             return self._save(self._without_failure(), None), None
         result = await self._search(baseline)
@@ -107,7 +121,7 @@ class _Isolator:
         alike = [sample for sample in replies if failure_of(sample) == failure]
         rate = Tally(len(alike), len(replies))
         self._save(result, self._reproduction(baseline, alike[0], rate))
-        shrunk = await self._shrink(result, baseline, rate) if self._job.settings.shrink_budget else None
+        shrunk = await self._shrink(result, baseline, rate) if self._settings.shrink_budget else None
         if shrunk is None:
             return self._save(result, self._reproduction(baseline, alike[0], rate)), alike[0]
         small = replace(baseline, request=shrunk.request)
@@ -118,7 +132,7 @@ class _Isolator:
         tallies = {name: tally for name in (ALONE, UNDER_LOAD) if (tally := self._trials.tally(name)).replies}
         excluded = {name: upper_bound(*tally) for name, tally in tallies.items()}
         result = self._result(
-            not_reproduced(excluded), [variant_row(self._trials, name, "no change") for name in tallies]
+            not_reproduced(excluded), [VariantResult.of(self._trials, name, "no change") for name in tallies]
         )
         result.excluded_rates = excluded
         return result
@@ -128,40 +142,44 @@ class _Isolator:
         symptom, cause = self._baseline_failure()
         self._tell(f"Reproduced {'under load' if baseline.loaded else 'alone'}: {symptom} ({cause}). Trying variants.")
         replayer.load_request = baseline.request
-        lineup = await line_up(replayer, baseline, trials.samples[BASELINE], self._dialect())
-        search = Search(trials, baseline, lineup.contenders)
-        test = await search.find_cure(lambda name: self._tell(f"Testing {name} on fresh replays."))
+        selection = VariantSelection(replayer, baseline, trials.samples[BASELINE], self._format())
+        await selection.select()
+        search = Search(trials, baseline, selection.candidates)
+        test = await search.find_cure(self._tell)
         self._cost.until_verdict = trials.spent + replayer.probes
         undecided = search.undecided()
         await search.survey(test.variant if test else None)
         self._cost.replays = trials.spent
-        trials.budget = trials.spent + self._job.settings.cure_budget
+        trials.budget = trials.spent + self._settings.cure_budget
         cure, pairs = _VARIANTS[test.variant] if test else None, list[Variant]()
         if test is None:
-            pairs = self._pairs(baseline, lineup, undecided)
-            search.go_on_with([Contender(pair.arm(baseline), pair.odds) for pair in pairs])
-            test = await search.find_cure(lambda name: self._tell(f"Testing {name} on fresh replays."))
+            pairs = self._pairs(baseline, selection, undecided)
+            search.go_on_with([Candidate(pair.arm(baseline), pair.odds) for pair in pairs])
+            test = await search.find_cure(self._tell)
             cure = next((pair for pair in pairs if test and pair.name == test.variant), None)
         self._cure = cure
-        rows = self._rows(baseline, lineup, cure, await self._end_chances(baseline, lineup), pairs)
-        tested = sum(bool(trials.tally(contender.arm.name).replies) for contender in lineup.contenders)
+        rows, chances = self._rows(selection, pairs), await self._end_chances(baseline, selection)
+        for row in rows:
+            row.end_chance = chances.get(row.name)
+            row.status = "cures" if cure and row.name == cure.name else row.status
+        tested = len([each for each in selection.candidates if trials.tally(each.arm.name).replies])
         failure = self._explained_failure(cure)
         result = self._result(conclude(failure, cure, undecided, tested), rows)
         if failure != self._baseline_failure():
             result.notes.append(_CAUSE_BY_REPLAY)
-        result.confirmation = confirmation_of(test) if test else None
-        if cure is None and self._job.settings.cure_budget:
+        result.confirmation = Confirmation.of(test) if test else None
+        if cure is None and self._settings.cure_budget:
             self._tell("No change removes the fault. Trying workarounds.")
             try:
-                await work_around(result, trials, baseline, workarounds_for(baseline, failure.cause, self._dialect()))
+                await work_around(result, trials, baseline, workarounds_for(baseline, failure.cause, self._format()))
             except SwarmError as error:
                 result.notes.append(f"The workarounds broke off: {error}")
         self._cost.curing = trials.spent - self._cost.replays + replayer.extra_tries
         return result
 
-    def _pairs(self, baseline: ReplayArm, lineup: Lineup, undecided: list[str]) -> list[Variant]:
+    def _pairs(self, baseline: ReplayArm, selection: VariantSelection, undecided: list[str]) -> list[Variant]:
         """Only variants that were seen to be too little alone are paired."""
-        names = [contender.arm.name for contender in lineup.contenders if contender.prior]
+        names = [candidate.arm.name for candidate in selection.candidates if candidate.prior]
         spent = [_VARIANTS[name] for name in names if self._trials.tally(name).failures and name not in undecided]
         alone = [variant.apply(baseline.request) for variant in spent]
         return [pair for pair in pairs_of(spent) if pair.apply(baseline.request) not in alone]
@@ -174,70 +192,53 @@ class _Isolator:
     def _explained_failure(self, cure: Variant | None) -> FailureKind:
         """Where the server gives no raw tokens, the bypass still shows what the model writes for this prompt."""
         seen, raw = self._baseline_failure(), commonest_failure(self._trials.samples[COMPLETIONS])
-        in_the_server = cure is not None and cure.party is Party.SERVING
+        in_the_server = cure is not None and not cure.changes_prompt
         return raw if seen.cause == "unknown" and raw and raw.symptom == seen.symptom and not in_the_server else seen
 
-    def _dialect(self) -> Format | None:
-        if dialect := self._replayer.examiner.dialect:
-            return dialect
+    def _format(self) -> Format | None:
         outputs = (sample.attempt.generated for sample in self._trials.samples[BASELINE])
-        return detect_format(self._model, max(filter(None, outputs), key=len, default=None))
+        longest = max(filter(None, outputs), key=len, default=None)
+        return self._session.examiner.dialect or detect_format(self._session.model, longest)
 
-    async def _end_chances(self, baseline: ReplayArm, lineup: Lineup) -> dict[str, EndChance]:
-        dialect, replies = self._dialect(), self._trials.samples[BASELINE]
-        if not (dialect and thinking_of(dialect) and any(reply.attempt.reply.reasoning for reply in replies)):
+    async def _end_chances(self, baseline: ReplayArm, selection: VariantSelection) -> dict[str, EndChance]:
+        format, replies = self._format(), self._trials.samples[BASELINE]
+        if not (format and thinking_of(format) and any(reply.attempt.reply.reasoning for reply in replies)):
             return {}
-        arms = [contender.arm for contender in lineup.contenders if contender.arm.name not in self._trials.unanswered]
-        own_prompt = {arm.name: arm.request for arm in arms if _VARIANTS[arm.name].party is Party.CLIENT}
-        meter = EndChanceMeter(self._replayer, dialect)
-        await meter.take_thinking(replies, self._model)
-        chances = await end_chances(meter, {BASELINE: baseline.request, **own_prompt}, lineup.prompts)
+        arms = [
+            candidate.arm for candidate in selection.candidates if candidate.arm.name not in self._trials.unanswered
+        ]
+        own_prompt = {arm.name: arm.request for arm in arms if _VARIANTS[arm.name].changes_prompt}
+        meter = EndChanceMeter(self._replayer, format)
+        await meter.take_thinking(replies, self._session.model)
+        chances = await end_chances(meter, {BASELINE: baseline.request, **own_prompt}, selection.prompts)
         same_prompt = [arm.name for arm in arms if arm.name not in own_prompt]
         return chances | dict.fromkeys(same_prompt, chances[BASELINE]) if chances else {}
 
-    def _rows(
-        self,
-        baseline: ReplayArm,
-        lineup: Lineup,
-        cure: Variant | None,
-        chances: dict[str, EndChance],
-        pairs: list[Variant],
-    ) -> list[VariantResult]:
-        rows = [variant_row(self._trials, BASELINE, "no change, under load" if baseline.loaded else "no change")]
+    def _rows(self, selection: VariantSelection, pairs: list[Variant]) -> list[VariantResult]:
+        row, is_loaded = partial(VariantResult.of, self._trials), selection.baseline.loaded
+        rows = [row(BASELINE, "no change, under load" if is_loaded else "no change")]
         for variant in VARIANTS:
-            if variant.name == ALONE and not baseline.loaded:
-                rows.append(
-                    variant_row(
-                        self._trials, UNDER_LOAD, "background load", None if self._job.settings.load else "--load is 0"
-                    )
-                )
+            if variant.name == ALONE and not is_loaded:
+                rows.append(row(UNDER_LOAD, "background load", None if self._settings.load else "--load is 0"))
             else:
-                rows.append(
-                    variant_row(self._trials, variant.name, variant.change, lineup.not_tested.get(variant.name))
-                )
-        rows += [
-            variant_row(self._trials, pair.name, pair.change) for pair in pairs if self._trials.tally(pair.name).replies
-        ]
-        for row in rows:
-            row.end_chance = chances.get(row.name)
-            row.status = "cures" if cure and row.name == cure.name else row.status
-        return rows
+                rows.append(row(variant.name, variant.change, selection.not_tested.get(variant.name)))
+        return rows + [row(pair.name, pair.change) for pair in pairs if self._trials.tally(pair.name).replies]
 
     def _result(self, conclusion: Conclusion, rows: list[VariantResult]) -> Isolation:
-        notes, info = list(self._job.source.notes), self._replayer.writer.info
-        if self._job.settings.token_ids and not self._replayer.token_ids:
+        notes, info = list(self._job.source.notes), self._session.info
+        if self._settings.token_ids and not self._replayer.token_ids:
             notes.append(REFUSAL_NOTE)
         if errors := self._trials.errors.total():
             notes.append(
                 f"{errors} replay(s) met an HTTP error or a cut stream. They are neither failures nor successes."
             )
-        if self._job.settings.parallel > 1:
-            notes.append(f"Up to {self._job.settings.parallel} replays ran at once, so none was quite alone.")
+        if self._settings.parallel > 1:
+            notes.append(f"Up to {self._settings.parallel} replays ran at once, so none was quite alone.")
         return Isolation(
             conclusion=conclusion,
             variants=rows,
             requests=self._cost,
-            model=self._model,
+            model=self._session.model,
             server_version=info.server_version,
             scripted=info.scripted,
             notes=notes,
@@ -248,7 +249,7 @@ class _Isolator:
         # The script can only make load from the request that it has, so that is the load to shrink under.
         self._replayer.load_request = None
         shrinker = Shrinker(
-            trials=Trials(self._replayer, self._job.settings.shrink_budget, self._rng),
+            trials=Trials(self._replayer, self._settings.shrink_budget, self._rng),
             baseline=baseline,
             failure=self._baseline_failure(),
             rate=rate,
@@ -264,17 +265,17 @@ class _Isolator:
         if shrunk is None:
             result.notes.append("The request is whole, since no smaller one was seen to fail again and again.")
         else:
-            result.shrunk = shrinking_of(baseline.request, shrunk)
+            result.shrunk = Shrinking.of(baseline.request, shrunk)
         if shrinker.exhausted:
             result.notes.append("A larger --shrink-budget may give a smaller request.")
         return shrunk
 
     def _reproduction(self, arm: ReplayArm, example: JudgedAttempt, rate: Tally) -> Reproduction:
-        at_once = self._job.settings.load + self._replayer.width(arm) if arm.loaded else self._replayer.width(arm)
+        at_once = self._settings.load + self._replayer.width(arm) if arm.loaded else self._replayer.width(arm)
         return Reproduction(
             request=self._replayer.as_sent(arm.request),
             example=example,
-            times=-(-tries_to_see_a_failure(rate, _MISS_IN_THE_SCRIPT) // at_once) * at_once,
+            times=ceil(rate.tries_to_see_a_failure(_MISS_IN_THE_SCRIPT) / at_once) * at_once,
             at_once=at_once,
             lab=self._job.target.engine,
         )

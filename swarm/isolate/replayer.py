@@ -7,38 +7,80 @@ from dataclasses import dataclass, field
 from itertools import count, groupby
 
 from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt
-from swarm.diagnose.examiner import Examiner, new_attempt
+from swarm.diagnose.examiner import new_attempt
 from swarm.errors import SwarmError
-from swarm.isolate.background import BackgroundLoad
 from swarm.isolate.bypass import RawReader
 from swarm.isolate.request import RawRequest
 from swarm.isolate.trials import REFUSALS, ReplayArm
 from swarm.proxy.server import serve_proxy
-from swarm.record import RunWriter
-from swarm.session.setup_check import SetupCheck, overflow_advice
+from swarm.session import Session
 from swarm.wire import Endpoint, Exchange
 from swarm.wire.apis import AGENT_APIS
-from swarm.wire.client import Client
 
 _AT_ONCE_UNDER_LOAD = 4
+# Time for new background streams to reach the server before the replay does, and for it to drop those that were ended.
+_SETTLING_SECONDS = 0.1
 # The server counts as gone after this many errors in a row, if they also span this long.
 _ERRORS_IN_A_ROW = 8
 _OUTAGE_SECONDS = 5.0
 _LONGEST_PAUSE = 60.0
 
 
+@dataclass
+class Outage:
+    """The errors that a server has given in a row."""
+
+    endpoint: Endpoint
+    times: list[float] = field(default_factory=list)
+
+    def note(self, evidence: str) -> None:
+        """Raises once the server counts as gone."""
+        self.times.append(time.monotonic())
+        if len(self.times) >= _ERRORS_IN_A_ROW and self.times[-1] - self.times[0] >= _OUTAGE_SECONDS:
+            raise SwarmError(f"{self.endpoint} failed {len(self.times)} requests in a row. The last: {evidence}")
+
+    async def back_off(self, retry_after: float | None) -> None:
+        if self.times:
+            await asyncio.sleep(min(retry_after or 0.02 * min(2 ** len(self.times), 100), _LONGEST_PAUSE))
+
+
+@dataclass
+class BackgroundLoad:
+    """Streams that keep the server busy, each with one request again and again. The replies are not judged."""
+
+    session: Session
+    streams: int
+    sent: int = 0
+    _running: list[asyncio.Task[None]] = field(default_factory=list)
+    _request: RawRequest | None = None
+
+    async def play(self, request: RawRequest | None) -> None:
+        """Run the streams with this request from now on, or stop them."""
+        if request == self._request:
+            return
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        self._request = request
+        self._running = [asyncio.create_task(self._stream(request)) for _ in range(self.streams)] if request else []
+        await asyncio.sleep(_SETTLING_SECONDS)
+
+    async def _stream(self, request: RawRequest) -> None:
+        while True:
+            self.sent += 1
+            exchange = await self.session.client.send(request.api, request.data)
+            if exchange.status != 200 or exchange.fault:
+                await asyncio.sleep(exchange.retry_after or 1)
+
+
 @dataclass(kw_only=True)
 class Replayer:
     """A `Sampler` over HTTP."""
 
-    client: Client
-    examiner: Examiner
-    writer: RunWriter
-    setup: SetupCheck
+    session: Session
+    outage: Outage
     background: BackgroundLoad
     parallel: int = 1
-    token_ids: bool = True
-    """Whether to ask for raw tokens. It turns False if the server rejects the field."""
     check_engine: Callable[[], object] = lambda: None
     on_reply: Callable[[ReplayArm, JudgedAttempt], object] = lambda arm, sample: None
     load_request: RawRequest | None = None
@@ -49,7 +91,11 @@ class Replayer:
     extra_tries: int = 0
     """Requests that a proxy sent on its own."""
     _steps: Iterator[int] = field(default_factory=count)
-    _errors: list[float] = field(default_factory=list)
+
+    @property
+    def token_ids(self) -> bool:
+        """Whether raw tokens are asked for. It turns False if the server rejects the field."""
+        return self.session.token_ids and not self.session.examiner.asker.refused
 
     def width(self, arm: ReplayArm) -> int:
         return max(self.parallel, _AT_ONCE_UNDER_LOAD) if arm.loaded else self.parallel
@@ -59,75 +105,64 @@ class Replayer:
         for loaded, neighbours in groupby(arms, key=lambda arm: arm.loaded):
             group = list(neighbours)
             await self.background.play((self.load_request or group[0].request) if loaded else None)
-            width = self.width(group[0]) if self.setup.answered else 1
+            width = self.width(group[0]) if self.session.setup.answered else 1
             for start in range(0, len(group), width):
                 batch = group[start : start + width]
                 exchanges = await asyncio.gather(*(self._replay(arm) for arm in batch))
                 samples += [await self._judge(arm, exchange) for arm, exchange in zip(batch, exchanges, strict=True)]
-                await self._back_off(max(exchange.retry_after or 0 for exchange in exchanges))
+                await self.outage.back_off(max(exchange.retry_after or 0 for exchange in exchanges))
         return samples
 
     async def probe(self, request: RawRequest) -> Exchange:
         await self.background.play(None)
         self.probes += 1
-        return await self.examiner.source.with_token_names(await self._send(request))
+        return await self.session.examiner.source.with_token_names(await self._send(request))
 
     def as_sent(self, request: RawRequest) -> RawRequest:
-        asks = self.token_ids and self.examiner.source.has_tokens_for(request.data)
-        return request.with_fields(self.examiner.asker.fields(request.api)) if asks else request
+        asks = self.token_ids and self.session.examiner.source.has_tokens_for(request.data)
+        return request.with_fields(self.session.examiner.asker.fields(request.api)) if asks else request
 
     async def _replay(self, arm: ReplayArm) -> Exchange:
         if arm.proxy is None:
             return await self._send(arm.request)
         async with (
-            serve_proxy(self.client.endpoint, arm.proxy, judge=False) as proxy,
-            self.client.like(Endpoint(proxy.url, None)) as client,
+            serve_proxy(self.session.client.endpoint, arm.proxy, judge=False) as proxy,
+            self.session.client.like(Endpoint(proxy.url, None)) as client,
         ):
             exchange = await client.send(arm.request.api, self.as_sent(arm.request).data)
         self.extra_tries += proxy.counters["recovery_continuations"] + proxy.counters["recovery_retries"]
         return exchange
 
     async def _send(self, request: RawRequest) -> Exchange:
-        transfer = await self.examiner.send(request.api, request.data, token_ids=self.token_ids)
-        self.token_ids &= not self.examiner.asker.refused
+        transfer = await self.session.examiner.send(request.api, request.data, token_ids=self.token_ids)
         return transfer.result()
 
     async def _judge(self, arm: ReplayArm, exchange: Exchange) -> JudgedAttempt:
-        attempt, is_bypass = new_attempt(exchange, arm.name, next(self._steps)), exchange.api not in AGENT_APIS
-        made = self.examiner.replays_made
-        sample = await self.examiner.judge(attempt, exchange)
-        self.probes += self.examiner.replays_made - made
-        if is_bypass and self.raw_reader:
+        attempt, examiner = new_attempt(exchange, arm.name, next(self._steps)), self.session.examiner
+        made = examiner.replays_made
+        sample = await examiner.judge(attempt, exchange)
+        self.probes += examiner.replays_made - made
+        if exchange.api not in AGENT_APIS and self.raw_reader:
             sample = self.raw_reader.judge(sample)
-        self.writer.add(attempt, exchange)
+        assert self.session.writer
+        self.session.writer.add(attempt, exchange)
         # Hundreds of samples are kept, and each would hold the whole prompt twice.
         attempt.exchange, attempt.reply.prompt_token_json = lambda: None, b""
-        self._watch(sample, is_chat=not is_bypass)
+        self._watch(sample, is_chat=exchange.api in AGENT_APIS)
         self.on_reply(arm, sample)
         return sample
 
     def _watch(self, sample: JudgedAttempt, *, is_chat: bool) -> None:
         reply = sample.attempt.reply
-        if not self.setup.answered and overflow_advice(reply):
+        if not self.session.setup.answered and sample.verdict.cause == "context_full" and reply.error:
             raise SwarmError(
                 "The request does not fit the model's context. Lower its token limit, or use the server on which it "
                 f"failed. The server said: {reply.error}"
             )
         if is_chat:
-            self.setup.see(reply)
+            self.session.setup.see(reply)
         if sample.verdict.symptom not in INFRASTRUCTURE:
-            self._errors.clear()
+            self.outage.times.clear()
         elif reply.status not in REFUSALS:
-            self._note_error(sample.verdict.evidence)
-
-    def _note_error(self, evidence: str) -> None:
-        self.check_engine()
-        self._errors.append(time.monotonic())
-        if len(self._errors) >= _ERRORS_IN_A_ROW and self._errors[-1] - self._errors[0] >= _OUTAGE_SECONDS:
-            raise SwarmError(
-                f"{self.client.endpoint} failed {len(self._errors)} requests in a row. The last: {evidence}"
-            )
-
-    async def _back_off(self, retry_after: float) -> None:
-        if self._errors:
-            await asyncio.sleep(min(retry_after or min(0.02 * 2 ** len(self._errors), 2), _LONGEST_PAUSE))
+            self.check_engine()
+            self.outage.note(sample.verdict.evidence)

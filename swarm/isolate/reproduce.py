@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from swarm.isolate.request import RawRequest
-from swarm.isolate.trials import BASELINE, ReplayArm, Tally, Trials
-
-ALONE, UNDER_LOAD = "alone", "under-load"
+from swarm.isolate.trials import ALONE, BASELINE, UNDER_LOAD, ReplayArm, Tally, Trials
 
 _ALONE_IN_A_CYCLE = 8
 _FAILURES_ALONE = 2

@@ -1,8 +1,9 @@
 """Someone else's request. It stays a plain object, so that fields we do not know are sent as they came."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 from replay_formats import Conversation, Message
 from swarm.wire import Api
@@ -10,6 +11,11 @@ from swarm.wire.apis import AGENT_APIS, APIS, CHAT, agent_api
 from swarm.wire.documents import Json, encode, objects
 
 LIMIT_FIELDS = tuple(dict.fromkeys(name for api in APIS.values() for name in api.limit_fields))
+# The lowest limit that every server accepts on the Responses API.
+_FEWEST_TOKENS = 16
+
+Place: TypeAlias = tuple[str | int, ...]
+"""The keys and indexes that lead to a value in a body."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +54,8 @@ class RawRequest:
     def with_conversation(self, conversation: Conversation) -> Self:
         return self.with_history(agent_api(self.api).form.write_history(conversation))
 
-    def with_limit(self, limit: int) -> Self:
-        return type(self)(self.api, APIS[self.api].with_limit(self.body, limit))
+    def cut_short(self) -> Self:
+        return type(self)(self.api, APIS[self.api].with_limit(self.body, _FEWEST_TOKENS))
 
     def as_chat(self) -> Self | None:
         """The Chat Completions request that stands for this one, if its API gives no raw tokens."""
@@ -62,5 +68,24 @@ class RawRequest:
     def without(self, *keys: str) -> Self:
         return type(self)(self.api, {key: value for key, value in self.body.items() if key not in keys})
 
+    def edited(self, place: Place, edit: Callable[[Any], Any]) -> Self:
+        return type(self)(self.api, _edited(self.body, place, edit))
+
     def unary(self) -> Self:
         return self.without("stream_options").with_fields({"stream": False}) if self.body.get("stream") else self
+
+
+def values_in(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    """All that a value holds, in order, with the inner before the outer."""
+    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, child in children:
+        yield from values_in(child, (*place, key))
+        yield (*place, key), child
+
+
+def _edited(value: Any, place: Place, edit: Callable[[Any], Any]) -> Any:
+    if not place:
+        return edit(value)
+    copy = value.copy()
+    copy[place[0]] = _edited(value[place[0]], place[1:], edit)
+    return copy

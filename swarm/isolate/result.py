@@ -1,11 +1,16 @@
 """What an isolation found. This is the object that `--json` prints."""
 
-from typing import Literal
+from collections import Counter
+from typing import Literal, Self
 
 import msgspec
 
 from swarm.diagnose import Cause, Symptom
 from swarm.isolate.end_chance import EndChance
+from swarm.isolate.request import RawRequest
+from swarm.isolate.search import FreshTest
+from swarm.isolate.shrink import Shrunk
+from swarm.isolate.trials import Trials, failure_of
 
 NOT_REPRODUCED = "not reproduced"
 
@@ -26,8 +31,25 @@ class VariantResult(msgspec.Struct, kw_only=True):
     reason: str | None = None
     """Why it was not tested."""
 
+    @classmethod
+    def of(cls, trials: Trials, name: str, change: str, reason: str | None = None) -> Self:
+        failures, replies = trials.tally(name)
+        if name in trials.unanswered:
+            reason = f"the server did not answer it: {trials.unanswered[name]}"
+        causes = Counter(failure.cause for failure in map(failure_of, trials.samples[name]) if failure)
+        return cls(
+            name=name,
+            change=change,
+            status="fails" if failures else "no failure seen" if replies else "not tested",
+            failures=failures,
+            replies=replies,
+            errors=trials.errors[name],
+            causes=dict(causes.most_common()),
+            reason=None if replies else reason or "the budget ended first",
+        )
 
-class Confirmation(msgspec.Struct, kw_only=True):
+
+class Confirmation(msgspec.Struct):
     """The cure, or else the workaround, against the baseline, on fresh replays."""
 
     pairs: int
@@ -37,6 +59,11 @@ class Confirmation(msgspec.Struct, kw_only=True):
     """Valid although the test stopped when it liked."""
     alpha: float
 
+    @classmethod
+    def of(cls, test: FreshTest) -> Self:
+        (baseline_failures, pairs), (cure_failures, _) = test.tallies
+        return cls(pairs, baseline_failures, cure_failures, 1 / test.e_value, test.alpha)
+
 
 class Size(msgspec.Struct):
     messages: int
@@ -44,7 +71,7 @@ class Size(msgspec.Struct):
     bytes: int
 
 
-class Shrinking(msgspec.Struct, kw_only=True):
+class Shrinking(msgspec.Struct):
     before: Size
     after: Size
     failures: int
@@ -52,6 +79,13 @@ class Shrinking(msgspec.Struct, kw_only=True):
     replies: int
     cure_failures: int | None = None
     cure_replies: int | None = None
+
+    @classmethod
+    def of(cls, original: RawRequest, shrunk: Shrunk) -> Self:
+        before, after = (
+            Size(len(each.history), len(each.tools), len(each.data)) for each in (original, shrunk.request)
+        )
+        return cls(before, after, *shrunk.fresh, *(shrunk.cured or (None, None)))
 
 
 class IsolationCost(msgspec.Struct, kw_only=True):

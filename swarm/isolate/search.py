@@ -7,8 +7,12 @@ a false-alarm rate of 5%.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from math import exp
 
-from swarm.isolate.odds import bayes_factor, tries_to_see_a_failure
+import numpy as np
+from numpy.typing import NDArray
+
 from swarm.isolate.trials import ReplayArm, Tally, Trials, failure_of
 from swarm.stats.betting import e_value
 
@@ -24,9 +28,15 @@ _RIVALS = 3
 _CLOSE_ENOUGH = 0.25
 _MISS_IN_SURVEY = 0.02
 
+# Failure rates from 1% to 98%, evenly spaced in their log odds, and all as likely beforehand.
+_RATES = 1 / (1 + np.exp(-np.arange(-18, 17) / 4))
+# The share of the failures that a helpful change leaves, and how likely each is.
+_LEFT_OVER, _LOG_WEIGHTS = np.array([[1e-9], [0.1], [0.3]]), np.log([[0.6], [0.2], [0.2]])
+_LARGEST_LOG = 500.0
+
 
 @dataclass(frozen=True)
-class Contender:
+class Candidate:
     arm: ReplayArm
     prior: float
     """The odds, before any replay of it, that it helps. At 0 it is replayed for the table, but never named."""
@@ -45,7 +55,7 @@ class FreshTest:
 
     @property
     def e_value(self) -> float:
-        return e_value([baseline - variant for baseline, variant in self.pairs if baseline != variant])
+        return e_value([1 if baseline else -1 for baseline, variant in self.pairs if baseline != variant])
 
     @property
     def passed(self) -> bool:
@@ -58,14 +68,14 @@ class FreshTest:
 
 
 class Search:
-    """Spends the trials' budget on the contenders."""
+    """Spends the trials' budget on the candidates."""
 
-    def __init__(self, trials: Trials, baseline: ReplayArm, contenders: Sequence[Contender]) -> None:
-        self._trials, self._baseline, self._contenders = trials, baseline, contenders
+    def __init__(self, trials: Trials, baseline: ReplayArm, candidates: Sequence[Candidate]) -> None:
+        self._trials, self._baseline, self._candidates = trials, baseline, candidates
         self._tests: dict[str, FreshTest] = {}
 
-    async def find_cure(self, announce: Callable[[str], object] = str) -> FreshTest | None:
-        """Returns the test that a variant passed. `announce` gets the name of each variant that goes to its test."""
+    async def find_cure(self, tell: Callable[[str], object] = str) -> FreshTest | None:
+        """Returns the test that a variant passed. `tell` shows a line of progress."""
         while self._is_worth_going_on() and (ranked := self._ranked()):
             best = self._odds(ranked[0])
             if best < _PROMISING:
@@ -73,24 +83,24 @@ class Search:
                 await self._trials.rounds([*rivals, *self._baseline_if_behind(rivals)])
                 continue
             if ranked[0].arm.name not in self._tests:
-                announce(ranked[0].arm.name)
+                tell(f"Testing {ranked[0].arm.name} on fresh replays.")
             if (test := await self._test_further(ranked[0].arm)).passed:
                 return test
         return None
 
-    def go_on_with(self, contenders: Sequence[Contender]) -> None:
-        """Search among other contenders from now on. They share the false-alarm rate with the earlier ones."""
-        self._contenders = contenders
+    def go_on_with(self, candidates: Sequence[Candidate]) -> None:
+        """Search among other candidates from now on. They share the false-alarm rate with the earlier ones."""
+        self._candidates = candidates
 
     async def survey(self, cure: str | None) -> None:
         """Replay the other variants until each has failed, or long enough that it should have."""
-        tries = tries_to_see_a_failure(self._trials.tally(self._baseline.name), _MISS_IN_SURVEY)
+        tries = self._trials.tally(self._baseline.name).tries_to_see_a_failure(_MISS_IN_SURVEY)
         while self._trials.left:
             unseen = [
-                contender.arm
-                for contender in self._answered()
-                if contender.arm.name != cure
-                and not (tally := self._trials.tally(contender.arm.name)).failures
+                candidate.arm
+                for candidate in self._answered()
+                if candidate.arm.name != cure
+                and not (tally := self._trials.tally(candidate.arm.name)).failures
                 and tally.replies < tries
             ]
             if not unseen:
@@ -99,8 +109,8 @@ class Search:
 
     def undecided(self) -> list[str]:
         """The variants that may yet help, the likeliest first, and then the suspects that the server refused."""
-        refused = [c for c in self._contenders if c.arm.name in self._trials.unanswered and c.prior >= _UNDECIDED]
-        return [contender.arm.name for contender in (*self._open(_UNDECIDED), *refused)]
+        refused = [c for c in self._candidates if c.arm.name in self._trials.unanswered and c.prior >= _UNDECIDED]
+        return [candidate.arm.name for candidate in (*self._open(_UNDECIDED), *refused)]
 
     def _is_worth_going_on(self) -> bool:
         """Long shots are dropped once the budget could no longer confirm one."""
@@ -120,29 +130,42 @@ class Search:
         most = max(self._trials.tally(rival.name).replies for rival in rivals)
         return [self._baseline] if self._trials.tally(self._baseline.name).replies <= most else []
 
-    def _answered(self) -> list[Contender]:
-        return [contender for contender in self._contenders if contender.arm.name not in self._trials.unanswered]
+    def _answered(self) -> list[Candidate]:
+        return [candidate for candidate in self._candidates if candidate.arm.name not in self._trials.unanswered]
 
-    def _open(self, least: float) -> list[Contender]:
+    def _open(self, least: float) -> list[Candidate]:
         """However unlikely a variant was, it is cleared only once it has been seen to fail."""
         still_open = [
-            contender
-            for contender in self._answered()
-            if contender.prior
-            and (self._odds(contender) >= least or not self._trials.tally(contender.arm.name).failures)
+            candidate
+            for candidate in self._answered()
+            if candidate.prior
+            and (self._odds(candidate) >= least or not self._trials.tally(candidate.arm.name).failures)
         ]
         return sorted(still_open, key=self._odds, reverse=True)
 
-    def _ranked(self) -> list[Contender]:
-        waiting_for = {contender.arm.name for contender in self._open(_UNDECIDED)}
-        return [contender for contender in self._open(_CLEARED) if waiting_for.isdisjoint(contender.after)]
+    def _ranked(self) -> list[Candidate]:
+        waiting_for = {candidate.arm.name for candidate in self._open(_UNDECIDED)}
+        return [candidate for candidate in self._open(_CLEARED) if waiting_for.isdisjoint(candidate.after)]
 
-    def _odds(self, contender: Contender) -> float:
-        return contender.prior * bayes_factor(self._reference(contender), self._trials.tally(contender.arm.name))
+    def _odds(self, candidate: Candidate) -> float:
+        return candidate.prior * bayes_factor(self._reference(candidate), self._trials.tally(candidate.arm.name))
 
-    def _reference(self, contender: Contender) -> Tally:
+    def _reference(self, candidate: Candidate) -> Tally:
         """The baseline, with the other variants that fail like it, since they too tell how often the request fails."""
         baseline = self._trials.tally(self._baseline.name)
-        others = (self._trials.tally(other.arm.name) for other in self._contenders if other is not contender)
+        others = (self._trials.tally(other.arm.name) for other in self._candidates if other is not candidate)
         alike = [baseline, *(tally for tally in others if tally.failures and bayes_factor(baseline, tally) < 1)]
         return Tally(sum(tally.failures for tally in alike), sum(tally.replies for tally in alike))
+
+
+@lru_cache(maxsize=4096)
+def bayes_factor(baseline: Tally, variant: Tally) -> float:
+    """How much better "the variant removes most failures" explains the counts than "it changes nothing"."""
+    shared = _log_chance(baseline, _RATES)
+    same = np.logaddexp.reduce(shared + _log_chance(variant, _RATES))
+    fewer = np.logaddexp.reduce(shared + _LOG_WEIGHTS + _log_chance(variant, _LEFT_OVER * _RATES), axis=None)
+    return exp(min(fewer - same, _LARGEST_LOG))
+
+
+def _log_chance(tally: Tally, rates: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(tally.failures * np.log(rates) + (tally.replies - tally.failures) * np.log1p(-rates))

@@ -11,7 +11,6 @@ from functools import cached_property
 
 from swarm.diagnose import JudgedAttempt
 from swarm.isolate import cuts
-from swarm.isolate.odds import tries_to_see_a_failure
 from swarm.isolate.request import RawRequest
 from swarm.isolate.trials import FailureKind, ReplayArm, Tally, Trials, failure_of
 from swarm.isolate.variants import Variant, with_kimi_ids
@@ -64,7 +63,7 @@ class Shrinker:
 
     @property
     def _tries(self) -> int:
-        return tries_to_see_a_failure(self.rate, _MISS)
+        return self.rate.tries_to_see_a_failure(_MISS)
 
     async def _reduce(self, kind: Callable[[RawRequest], cuts.Cuts]) -> None:
         """Take out all the parts, then halves, then quarters, and so on down to single ones."""
@@ -119,10 +118,10 @@ class Shrinker:
         failures = self._same_failures(samples)
         if len(failures) < _FRESH_FAILURES:
             return None
-        cured, small = None, replace(self.baseline, name="shrunk", request=request)
-        if self.cure and (arm := self.cure.arm(small)) != replace(small, name=arm.name):
+        cured, small = None, replace(self.baseline, request=request)
+        if self.cure and ((arm := self.cure.arm(small)).request, arm.loaded) != (request, small.loaded):
             replies = await self._replay(arm.request, self._tries, wanted=self._tries, loaded=arm.loaded)
-            cured = Tally(sum(bool(failure_of(reply)) for reply in replies), len(replies)) if replies else None
+            cured = Tally.of(replies) if replies else None
         return Shrunk(request, Tally(len(failures), len(samples)), failures[0], cured)
 
     async def _replay(

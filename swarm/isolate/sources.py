@@ -20,8 +20,8 @@ from swarm.record.capture import REQUEST_FILE
 from swarm.text import one_line
 from swarm.wire import Exchange
 from swarm.wire.apis import AGENT_APIS, CHAT, api_of_request
-from swarm.wire.documents import Json, member
-from swarm.wire.endpoint import redact
+from swarm.wire.documents import Json, encode, member, parse
+from swarm.wire.redaction import redact
 from swarm.wire.token_sources import TOKEN_SOURCES
 
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -96,12 +96,13 @@ def _is_request_file(file: Path) -> bool:
 
 def _parse(data: bytes, where: Path, secrets: tuple[str, ...]) -> Json:
     try:
-        document = json.loads(redact(json.dumps(json.loads(data)).encode(), secrets))
+        # `parse` would not say where the JSON breaks.
+        document = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise SwarmError(f"{where} is not one JSON request: {one_line(str(error))}.") from None
     if not isinstance(document, dict):
         raise SwarmError(f"{where} is not a request. Give the whole body: an object with `messages` or `input`.")
-    return document
+    return parse(redact(encode(document), secrets))
 
 
 def _request(document: Json, where: Path, api: str | None = None) -> RawRequest:

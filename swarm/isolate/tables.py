@@ -12,7 +12,7 @@ def variants_table(result: Isolation) -> Table:
     columns: dict[str, list[str]] = {
         "variant": [variant.name for variant in tested],
         "failed": [f"{variant.failures} of {variant.replies}" for variant in tested],
-        "causes": [", ".join(variant.causes) * mixed for variant in tested],
+        "causes": [", ".join(variant.causes) if mixed else "" for variant in tested],
         "ends after `</think>`": [_chance(variant) for variant in tested],
         "errors": [str(variant.errors or "") for variant in tested],
         "result": [variant.status for variant in tested],
@@ -57,14 +57,14 @@ def cost(result: Isolation) -> str:
         "as background load": spent.background,
     }
     others = ", ".join(f"{count:,} {purpose}" for purpose, count in apart.items() if count)
-    return f"Requests: {spent.replays:,} of the budget of {spent.budget:,}." + (
-        f" Apart from it: {others}." * bool(others)
-    )
+    within = f"Requests: {spent.replays:,} of the budget of {spent.budget:,}."
+    return f"{within} Apart from it: {others}." if others else within
 
 
 def _size(size: Size) -> str:
     counts = (
-        f"{count} {noun}{'s' * (count != 1)}" for count, noun in ((size.messages, "message"), (size.tools, "tool"))
+        f"{count} {noun}{'' if count == 1 else 's'}"
+        for count, noun in ((size.messages, "message"), (size.tools, "tool"))
     )
     return f"{' and '.join(counts)} ({size.bytes / 1000:,.1f} kB)"
 
@@ -72,4 +72,4 @@ def _size(size: Size) -> str:
 def _chance(variant: VariantResult) -> str:
     if (end := variant.end_chance) is None:
         return ""
-    return "<0.1%" if end.chance < 0.001 else f"{'<' * end.at_most}{end.chance:.1%}"
+    return "<0.1%" if end.chance < 0.001 else f"{'<' if end.at_most else ''}{end.chance:.1%}"

@@ -4,14 +4,17 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import ceil, log, log1p
 from typing import NamedTuple, Protocol
 
 from swarm.diagnose import INFRASTRUCTURE, Cause, JudgedAttempt, Symptom
 from swarm.isolate.request import RawRequest
 from swarm.repairs.settings import ProxySettings
 
-BASELINE = "baseline"
+BASELINE, ALONE, UNDER_LOAD = "baseline", "alone", "under-load"
 _ERRORS_TO_GIVE_UP = 5
+# A rate that comes from few replies may be too high.
+_LEAST_TRIES, MOST_TRIES = 6, 40
 # With these statuses the server objects to the request itself, so it would do so again.
 REFUSALS = frozenset({400, 404, 405, 413, 422})
 
@@ -29,8 +32,6 @@ class ReplayArm:
 
 
 class FailureKind(NamedTuple):
-    """A kind of failure."""
-
     symptom: Symptom
     cause: Cause
 
@@ -38,6 +39,15 @@ class FailureKind(NamedTuple):
 class Tally(NamedTuple):
     failures: int
     replies: int
+
+    @classmethod
+    def of(cls, samples: Sequence[JudgedAttempt]) -> "Tally":
+        return cls(len([sample for sample in samples if sample.verdict.symptom != "ok"]), len(samples))
+
+    def tries_to_see_a_failure(self, miss: float) -> int:
+        """The replays after which a request that fails as often has shown it, but for a chance of `miss`."""
+        rate = (self.failures + 0.5) / (self.replies + 2)
+        return min(max(_LEAST_TRIES, ceil(log(miss) / log1p(-rate))), MOST_TRIES)
 
 
 class Sampler(Protocol):
@@ -84,7 +94,7 @@ class Trials:
     def keep(self, name: str, samples: list[JudgedAttempt]) -> None:
         """Make these the replies of an arm."""
         self.samples[name] = samples
-        self._tallies[name] = Tally(sum(sample.verdict.symptom != "ok" for sample in samples), len(samples))
+        self._tallies[name] = Tally.of(samples)
 
     async def rounds(self, arms: Sequence[ReplayArm]) -> list[dict[str, JudgedAttempt]]:
         """Replay each arm once in random order, as often as fits the sampler's width. Returns each round's replies."""

@@ -15,9 +15,8 @@ from swarm.diagnose import Cause
 from swarm.diagnose.vocabulary import CAUSES, PROXY_COMMAND, Party, Remedy
 from swarm.formats import Format
 from swarm.isolate.request import RawRequest
-from swarm.isolate.result import Isolation
-from swarm.isolate.rows import confirmation_of, variant_row
-from swarm.isolate.search import Contender, FreshTest, Search
+from swarm.isolate.result import Confirmation, Isolation, VariantResult
+from swarm.isolate.search import Candidate, FreshTest, Search
 from swarm.isolate.trials import ReplayArm, Trials
 from swarm.repairs import REPAIRS
 from swarm.repairs.recovery import Recover
@@ -36,9 +35,9 @@ class Workaround:
     remedy: Remedy
 
 
-def workarounds_for(baseline: ReplayArm, cause: Cause, dialect: Format | None) -> list[Workaround]:
+def workarounds_for(baseline: ReplayArm, cause: Cause, format: Format | None) -> list[Workaround]:
     """Those that apply, the best first: the proxy's change nothing in the client."""
-    found = list(_through_the_proxy(baseline, cause, dialect))
+    found = list(_through_the_proxy(baseline, cause, format))
     if not CAUSES[cause].culprit.is_serving:
         for name, (change, advice, apply) in _IN_THE_REQUEST.items():
             if (request := apply(baseline.request)) != baseline.request:
@@ -48,24 +47,24 @@ def workarounds_for(baseline: ReplayArm, cause: Cause, dialect: Format | None) -
 
 async def work_around(result: Isolation, trials: Trials, baseline: ReplayArm, workarounds: list[Workaround]) -> None:
     """Test every workaround as a cure is tested, and make the best of those that pass the result's advice."""
-    contenders, passed = [Contender(each.arm, _ODDS) for each in workarounds], dict[str, FreshTest]()
-    search = Search(trials, baseline, contenders)
+    candidates, passed = [Candidate(each.arm, _ODDS) for each in workarounds], dict[str, FreshTest]()
+    search = Search(trials, baseline, candidates)
     while test := await search.find_cure():
         passed[test.variant] = test
-        search.go_on_with([contender for contender in contenders if contender.arm.name not in passed])
-    result.workarounds = [variant_row(trials, each.arm.name, each.change) for each in workarounds]
+        search.go_on_with([candidate for candidate in candidates if candidate.arm.name not in passed])
+    result.workarounds = [VariantResult.of(trials, each.arm.name, each.change) for each in workarounds]
     for row in result.workarounds:
         row.status = "helps" if row.name in passed else row.status
     if helpful := [each for each in workarounds if each.arm.name in passed]:
         best = min(helpful, key=lambda each: bool(trials.tally(each.arm.name).failures))
-        conclusion, result.confirmation = result.conclusion, confirmation_of(passed[best.arm.name])
+        conclusion, result.confirmation = result.conclusion, Confirmation.of(passed[best.arm.name])
         conclusion.workaround, conclusion.commands = best.arm.name, [*best.remedy.commands]
         is_open = conclusion.verdict == Party.NOT_ISOLATED
-        conclusion.advice = best.remedy.text + f" As for the cause: {conclusion.advice}" * is_open
+        conclusion.advice = f"{best.remedy.text} As for the cause: {conclusion.advice}" if is_open else best.remedy.text
 
 
-def _through_the_proxy(baseline: ReplayArm, cause: Cause, dialect: Format | None) -> Iterator[Workaround]:
-    request, plain = baseline.request, replace(NO_REPAIRS, format=dialect)
+def _through_the_proxy(baseline: ReplayArm, cause: Cause, format: Format | None) -> Iterator[Workaround]:
+    request, plain = baseline.request, replace(NO_REPAIRS, format=format)
 
     def through(name: str, settings: ProxySettings, change: str, cost: str, flags: str) -> Workaround:
         remedy = Remedy(f"Put the proxy before the server, and have it {change}. {cost}", (f"{_PROXY} {flags}",))
@@ -74,14 +73,14 @@ def _through_the_proxy(baseline: ReplayArm, cause: Cause, dialect: Format | None
     for repair in REPAIRS:
         # The repairs that are on by default, and the unary reply, are variants of their own.
         is_variant = repair.on_by_default or repair.name == "unary"
-        suits = (cause == "unknown" or cause in repair.cures) and repair.fits(dialect)
+        suits = (cause == "unknown" or cause in repair.cures) and repair.fits(format)
         if is_variant or not suits or not repair.applies(agent_api(request.api), request.body):
             continue
         settings = with_repairs(plain, {repair.name: True})
         if not isinstance(repair, Recover):
             yield through(repair.name, settings, repair.description, repair.cost, f"--{repair.flag}")
             continue
-        if dialect:
+        if format:
             yield through(repair.name, settings, "go on from the thinking", repair.cost, "--recover")
         retrying = replace(settings, continues=False)
         yield through("retry", retrying, "send a failed request again", repair.cost, "--recover --no-continue")

@@ -7,8 +7,7 @@ import pytest
 
 from swarm import Endpoint, Target
 from swarm.agents.prompts import NUDGE
-from swarm.isolate.isolation import Job, isolate
-from swarm.isolate.settings import IsolateSettings
+from swarm.isolate.isolation import IsolateSettings, Job, isolate
 from swarm.isolate.sources import Source
 from swarm.lab.script import LabScript
 from tests.support.replays import agent_request

@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarm.isolate.odds import bayes_factor
 from swarm.isolate.reproduce import reproduce
-from swarm.isolate.search import Contender, Search
+from swarm.isolate.search import Candidate, Search, bayes_factor
 from swarm.isolate.trials import BASELINE, ReplayArm, Tally
 from tests.support.replays import OK, OUTAGE, REFUSED, STOP, agent_request, simulated
 
@@ -21,10 +20,10 @@ def failing(rate, **rates):
 
 async def searched(trials, odds=ODDS, after=None):
     baseline = await reproduce(trials, [REQUEST], with_load=False)
-    contenders = [
-        Contender(ReplayArm(name, REQUEST), prior, (after or {}).get(name, ())) for name, prior in odds.items()
+    candidates = [
+        Candidate(ReplayArm(name, REQUEST), prior, (after or {}).get(name, ())) for name, prior in odds.items()
     ]
-    search = Search(trials, baseline, contenders)
+    search = Search(trials, baseline, candidates)
     return search, await search.find_cure()
 
 

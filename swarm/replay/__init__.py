@@ -1,0 +1,1 @@
+"""Recorded traffic on another server: will its replies be worse? See docs/guides/upgrade.md."""
