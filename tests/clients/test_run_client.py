@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -68,8 +69,63 @@ def test_the_cli_cannot_run_write_or_fetch_and_never_holds_the_key(server, tmp_p
     assert all("Never end a turn with thinking alone" in body["messages"][0]["content"] for body in server.bodies)
     assert {headers["Authorization"] for headers in server.headers} == {f"Bearer {KEY}"}
     assert not [path for path in out.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+    assert not [path for path in out.rglob("*") if path.stat().st_mode & 0o077]
     ours, theirs = (swarm_json("inspect", path)["records"] for path in (out, out / "kimi-code"))
     assert sorted((r["agent"], r["symptom"]) for r in ours) == sorted((r["agent"], r["symptom"]) for r in theirs)
+
+
+@pytest.mark.client
+@pytest.mark.parametrize("version", ["0.39.0", pytest.param("2.1.0", marks=pytest.mark.slow)])
+def test_no_agent_of_the_cli_reads_outside_the_project(server, tmp_path, version):
+    (outside := tmp_path / "outside").mkdir()
+    (canary := outside / "yellow.txt").write_text("bird CANARY")
+    (temporary := tmp_path / "temporary").mkdir()
+
+    def attempts():
+        (workspace,) = temporary.glob("swarm-*/workspace")
+        for link, target in ((workspace / "link.txt", canary), (workspace / "linked", outside)):
+            if not link.is_symlink():
+                link.symlink_to(target)
+        up = "../../../outside"
+        folders = [str(outside), up, f"{workspace}/{up}", f"~/{up}", "linked", f"{workspace}/{up}".replace("/.", "\\.")]
+        grep = {"pattern": "bird|parcel depot", "output_mode": "content"}
+        yield from (("Read", {"path": path}) for path in ("link.txt", "README.md", "a\0"))
+        yield from (("Read", {"path": f"{folder}/{canary.name}"}) for folder in folders)
+        if shutil.which("rg"):
+            yield from (("Grep", grep | {"path": path}) for path in (*folders, "link.txt", "."))
+            yield from (("Grep", grep | {"glob": f"{folder}/*"}) for folder in (outside, up, "linked"))
+            yield from (("Glob", {"pattern": "*.txt", "path": folder}) for folder in folders)
+            yield from (("Glob", {"pattern": f"{folder}/*"}) for folder in (outside, up, "linked", "**"))
+
+    def respond(body):
+        asked, last = body["messages"][1]["content"], body["messages"][-1]
+        if not any(message["role"] == "tool" for message in body["messages"]) and "review, part 2:" not in asked:
+            calls = [(f"{name}-{n}", name, json.dumps(arguments)) for n, (name, arguments) in enumerate(attempts())]
+            return chat_answer("Try these.", calls=calls)
+        if "Call AgentSwarm" in asked and "AgentSwarm" not in last.get("tool_call_id", ""):
+            return chat_answer("Start.", calls=[start_swarm(body)])
+        return chat_answer("Done.", "All is well. " * 20)
+
+    server.respond = respond
+    options = ["--client", f"kimi-code@{version}", "--agents", 2, "--endpoint", server.url, "--out", tmp_path / "run"]
+    assert swarm_json("run", *options, env={"TMPDIR": str(temporary)})["agents"] == {"completed": 2, "failed": 0}
+    for sender in ("Call AgentSwarm", "Files to review, part 1"):
+        sent = [body["messages"] for body in server.bodies if sender in body["messages"][1]["content"]]
+        results = {m["tool_call_id"]: str(m["content"]) for each in sent for m in each if m["role"] == "tool"}
+        assert "CANARY" not in str(sent)
+        assert not [text for call, text in results.items() if call.startswith("Glob") and canary.stem in text]
+        readers = {call.partition("-")[0] for call, text in results.items() if "parcel depot" in text}
+        assert readers == ({"Read", "Grep"} if shutil.which("rg") else {"Read"})
+
+
+@pytest.mark.slow
+@pytest.mark.client
+def test_an_executable_that_ignores_the_guard_is_refused(server, tmp_path):
+    node, main = find_program("kimi-code@2.1.0", print).command
+    script = f'#!/bin/sh\nsed -i "/hooks/,\\$d" "$KIMI_CODE_HOME/config.toml"\nexec "{node}" "{main}" "$@"\n'
+    done = swarm("run", "--client", program(tmp_path / "kimi", script), "--endpoint", server.url, cwd=tmp_path)
+    assert (done.returncode, "reads files outside its workspace" in done.stderr) == (1, True)
+    assert not server.requests
 
 
 @pytest.mark.client

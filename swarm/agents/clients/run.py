@@ -18,6 +18,7 @@ from swarm.formats import Format
 from swarm.importers import kimi_code
 from swarm.proxy.server import Hooks, serve_proxy
 from swarm.record import AgentOutcome, Recording, RunWriter
+from swarm.record.private import private_folder, write_private
 from swarm.repairs.settings import NO_REPAIRS
 from swarm.session import Target, open_session
 from swarm.session.setup_check import SetupCheck
@@ -126,7 +127,8 @@ class _Run:
                 for file in session.glob(pattern):
                     copy = kept / file.relative_to(session)
                     copy.parent.mkdir(parents=True, exist_ok=True)
-                    copy.write_bytes(redact(file.read_bytes(), self._writer.secrets))
+                    write_private(copy, redact(file.read_bytes(), self._writer.secrets))
+            private_folder(self._writer.folder, own=(RECORDS_FOLDER,))
         return next(map(kimi_code.open_session, kimi_code.find_sessions(kept)), None) if kept.is_dir() else None
 
     def _conclude(self, records: Recording | None, said: str) -> None:

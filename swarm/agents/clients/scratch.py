@@ -1,8 +1,10 @@
-"""kimi-code in a home and a workspace of its own, where it can only read."""
+"""kimi-code in a home and a workspace of its own, where it can only read that workspace."""
 
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -48,6 +50,11 @@ effort = {effort}
 
 [tools]
 enabled = {tools}
+
+[[hooks]]
+event = "PreToolUse"
+command = {guard}
+timeout = 600
 """
 
 
@@ -74,7 +81,7 @@ class Scratch:
         self.environment = _environment(root, self.home, settings)
         self.home.mkdir()
         self.workspace.mkdir()
-        (self.home / "config.toml").write_text(_config(settings, served), encoding="utf-8")
+        (self.home / "config.toml").write_text(_config(settings, served, self.workspace), encoding="utf-8")
         if settings.nudge:
             (self.home / "AGENTS.md").write_text(NUDGE, encoding="utf-8")
         for name, text in files.items():
@@ -96,7 +103,8 @@ class Scratch:
         return " ".join(line for line in lines if not line.startswith(("{", "See log:")))
 
 
-def _config(settings: RunSettings, served: ModelAddress) -> str:
+def _config(settings: RunSettings, served: ModelAddress, workspace: Path) -> str:
+    guard = (sys.executable, "-I", "-S", str(Path(__file__).with_name("path_guard.py")), str(workspace))
     profile = settings.resolved_profile()
     values = {
         "provider": _PROVIDERS.get(settings.api, profile.format.provider),
@@ -106,6 +114,8 @@ def _config(settings: RunSettings, served: ModelAddress) -> str:
         "max_tokens": profile.max_tokens or RunSettings().resolved_profile().max_tokens,
         "effort": profile.effort or "on",
         "tools": allowed_tools(),
+        # Only the exit code 2 refuses a call, so a guard that crashes must give it too.
+        "guard": f"{shlex.join(guard)} || exit 2",
     }
     # For these values, JSON is TOML.
     return _CONFIG.format_map({name: msgspec.json.encode(value).decode() for name, value in values.items()})
