@@ -12,6 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
 
 from swarm.cache import cache_folder, locked
 from swarm.engines.backend import Backend, Fetch
@@ -24,6 +27,7 @@ from swarm.engines.specs import EngineSpec, GpuEngine, LabEngine, UrlEngine, fin
 from swarm.errors import SwarmError
 from swarm.lab.setup import LabSetup
 from swarm.process import supervised
+from swarm.record.private import private_folder
 
 _POLL_SECONDS = 0.25
 _REPORT_SECONDS = 30
@@ -134,7 +138,7 @@ def _serve(
 
 
 def _new_log(folder: Path, spec: LabEngine | GpuEngine) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
+    private_folder(folder)
     name = f"{spec.backend}-{'custom' if spec.executable else spec.version}-{time.strftime('%Y%m%d-%H%M%S')}-"
     descriptor, path = tempfile.mkstemp(".log", name, folder)
     os.close(descriptor)
@@ -158,6 +162,7 @@ def _wait_for_health(engine: Engine, backend: Backend, fetch: Fetch, timeout: fl
         engine.check()
         with contextlib.suppress(OSError):
             backend.check_health(fetch)
+            _require_own_port(engine)
             progress(f"{engine.spec.label} is up at {engine.url} after {time.monotonic() - started:.0f} s.")
             return
         now = time.monotonic()
@@ -167,6 +172,22 @@ def _wait_for_health(engine: Engine, backend: Backend, fetch: Fetch, timeout: fl
             reported = now
             progress(f"  {now - started:.0f} s: {last_lines(log, 1)[:100]}")
         time.sleep(_POLL_SECONDS)
+
+
+def _require_own_port(engine: Engine) -> None:
+    """Another server may have taken the port while ours was loading, or may share it, and then answers in its place."""
+    assert engine.process
+    engine.check()
+    server, port = psutil.Process(engine.process.pid), urlsplit(engine.url).port
+    family = {process.pid for process in (server, *server.children(recursive=True))}
+    try:
+        sockets = [(each.pid, each) for each in psutil.net_connections("tcp")]
+    except psutil.AccessDenied:  # macOS shows a user only the sockets of a process that is named.
+        sockets = [(pid, each) for pid in family for each in psutil.Process(pid).net_connections("tcp")]
+    addresses = {(host, port) for host in (HOST, "0.0.0.0", "::")}
+    listeners = {pid for pid, each in sockets if each.status == psutil.CONN_LISTEN and each.laddr in addresses}
+    if not listeners or not listeners <= family:
+        raise SwarmError(f"Another server holds port {port}, so {engine.spec.label} was stopped. Choose another.")
 
 
 def _get(port: int, key: str | None, path: str) -> bytes:

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import signal
@@ -8,10 +9,12 @@ import urllib.request
 import pytest
 
 from swarm.engines import EngineError, GpuEngine, LabEngine, UrlEngine, parse_engine, start_engine
+from swarm.engines.backends import BACKENDS
 from swarm.engines.gpus import pick_gpus, visible_gpus
 from swarm.engines.install import ensure_environment
 from swarm.errors import SwarmError, UsageError
 from tests.support.command import SWARM, swarm
+from tests.support.server import Answer, ScriptedServer
 from tests.support.stand_in_vllm import starts, survivors
 
 
@@ -62,6 +65,31 @@ def test_a_taken_port_is_refused_before_any_install(stand_in):
     assert done.returncode == 1
     assert "Address already in use" in done.stderr
     assert not (stand_in / "cache").exists()
+
+
+@pytest.mark.parametrize("backend", [backend.name for backend in BACKENDS])
+def test_a_server_that_takes_the_port_during_the_start_is_not_taken_for_ours(stand_in, tmp_path, backend):
+    (loading := tmp_path / "loading").write_text("#!/bin/sh\nexec sleep 600\n")
+    loading.chmod(0o755)
+    (weights := tmp_path / "model.gguf").write_bytes(b"GGUF")
+    weights.with_suffix(".gotmpl").touch()
+    real = {} if backend in ("vllm", "sglang") else {"weights": str(weights)}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def take_the_port(news):
+        if news.startswith("Starting"):
+            stack.callback((other := ScriptedServer(port=port)).stop)
+            other.routes["/health"] = other.routes["/api/version"] = lambda body: Answer([b'{"version": "1"}'])
+
+    spec = LabEngine(backend=backend, executable=str(loading), **real)
+    with contextlib.ExitStack() as stack, pytest.raises(SwarmError, match=f"Another server holds port {port}"):
+        stack.enter_context(start_engine(spec, progress=take_the_port, port=port))
+
+
+def test_an_engines_log_and_the_folder_made_for_it_are_the_owners_alone(stand_in, tmp_path):
+    with start_engine(GpuEngine(executable="vllm", model="m"), tmp_path / "run") as engine:
+        assert [path.stat().st_mode & 0o777 for path in (engine.log.parent, engine.log)] == [0o700, 0o600]
 
 
 def test_too_few_gpus_is_an_error_before_any_download(stand_in):
