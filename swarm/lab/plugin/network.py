@@ -51,10 +51,7 @@ class Network:
     def __init__(self, folder: str, dtype: Any) -> None:
         AttentionInterface.register(_ATTENTION, _attend)
         self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation=_ATTENTION)
-        if dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-            for layer in self._model.modules():
-                if type(layer) is torch.nn.Linear:
-                    _pack(layer)
+        self._prepare_layers()
         self._live: dict[str, Context] = {}
         self._kept: list[Context] = []
         self._require_plain_attention()
@@ -70,9 +67,21 @@ class Network:
     def release(self, name: str) -> None:
         """Keep a finished sequence for later prompts, as long as there is room."""
         if context := self._live.pop(name, None):
-            self._kept.append(context)
+            # An agent's earlier steps are contained in its latest.
+            self._kept = [old for old in self._kept if old.tokens != context.tokens[: len(old.tokens)]] + [context]
         while sum(context.size for context in self._kept) > _KEPT_BYTES:
             del self._kept[0]
+
+    def _prepare_layers(self) -> None:
+        """Lay the weights out once for this CPU's quickest matrix product that keeps their values."""
+        layers = [layer for layer in self._model.modules() if type(layer) is torch.nn.Linear]
+        if self._model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            for layer in layers:
+                _pack_for_bfloat16(layer)
+        elif self._model.dtype.itemsize == 2 and "fbgemm" in torch.backends.quantized.supported_engines:
+            for layer in layers:
+                _pack_for_float32(layer)
+            self._model.float()
 
     def _prefill(self, tokens: list[int]) -> Context:
         known = [Context(), *self._kept, *self._live.values()]
@@ -125,8 +134,10 @@ def _attend(
     for (context, _), queries, *new in zip(runs, *(each.split(sizes, 2) for each in (query, key, value)), strict=True):
         keys, values = context.store(module.layer_idx, *new).split(1)
         length, group = keys.shape[2], query.shape[1] // keys.shape[1]
-        distance = torch.arange(len(context.tokens), length).repeat(group)[:, None] - torch.arange(length)
-        visible = (distance >= 0) & (distance < (sliding_window or length))
+        visible = None
+        if sliding_window or queries.shape[2] > 1:
+            distance = torch.arange(len(context.tokens), length).repeat(group)[:, None] - torch.arange(length)
+            visible = (distance >= 0) & (distance < (sliding_window or length))
         # Heads that share their keys go in as one head with more queries, which is ten times as fast for one token.
         folded = queries.reshape(1, keys.shape[1], -1, keys.shape[3])
         attended = torch.nn.functional.scaled_dot_product_attention(folded, keys, values, visible, scale=scaling)
@@ -134,7 +145,14 @@ def _attend(
     return torch.cat(outputs, 2).transpose(1, 2).contiguous(), None
 
 
-def _pack(layer: Any) -> None:
-    """Lay a linear layer's weights out for oneDNN once, which would otherwise do so in every pass."""
+def _pack_for_bfloat16(layer: Any) -> None:
     weight, bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_BATCH), layer.bias
     layer.forward = lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def _pack_for_float32(layer: Any) -> None:
+    """Without instructions for bfloat16, torch multiplies row by row. FBGEMM reads 16-bit weights into float32 sums."""
+    bias = None if layer.bias is None else layer.bias.detach().float()
+    packed = torch.ops.quantized.linear_prepack_fp16(layer.weight.detach().float(), bias)
+    layer.weight = torch.nn.Parameter(torch.empty(0))
+    layer.forward = lambda inputs: torch.ops.quantized.linear_dynamic_fp16(inputs, packed)
