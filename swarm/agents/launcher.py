@@ -39,7 +39,8 @@ def check_inputs(settings: RunSettings) -> None:
 
 def load_work(settings: RunSettings) -> TaskSet:
     """One task for each agent, and the files. The user's tasks repeat if there are too few."""
-    work = generate(settings.seed, settings.agents)
+    # A profile with few tools is meant for a small model.
+    work = generate(settings.seed, settings.agents, easy=settings.resolved_profile().tools is not None)
     if not settings.tasks:
         return work
     tasks = tuple(islice(cycle(load_tasks(Path(settings.tasks))), settings.agents))
@@ -122,8 +123,9 @@ class _Swarm:
         self._observer.started(name, task.name)
         opening = [model.requests.system, UserMessage(task.prompt), *earlier]
         ending = await Agent(name, opening, workspace, model, self._policy).run()
+        solved = task.goal and task.goal.is_met(workspace, ending.summary or "")
         outcome = AgentOutcome(
-            agent=name, completed=ending.summary is not None, lead=name == LEAD, reason=ending.reason
+            agent=name, completed=ending.summary is not None, lead=name == LEAD, reason=ending.reason, solved=solved
         )
         self._writer.add_outcome(outcome)
         self._summary.add_outcomes([outcome])

@@ -3,15 +3,44 @@
 import random
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 
 from swarm.agents.codebase import Rule, generate_rules, render_files
+from swarm.agents.workspace import Workspace
 from swarm.errors import UsageError
 
 MAX_TASK_FILE_BYTES = 4_000_000
 _SEPARATOR = re.compile(r"^---+[ \t]*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What holds once a task is solved. No other file of the project may have changed."""
+
+    answer: str = ""
+    """A word that the agent's last message must hold."""
+    replaced: Mapping[str, str] = field(default_factory=dict)
+    """Old and new text, for every file that held the old."""
+    mentions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The words that each of these files must hold."""
+
+    def is_met(self, workspace: Workspace, answer: str) -> bool:
+        now = {path: workspace.read(path) for path in workspace.paths()}
+        expected = {path: text for path, text in workspace.original.items() if path not in self.mentions}
+        for old, new in self.replaced.items():
+            expected = {path: text.replace(old, new) for path, text in expected.items()}
+        return (
+            expected.items() <= now.items()
+            and (not self.answer or _has_word(answer, self.answer))
+            and all(_has_word(now.get(path, ""), word) for path, words in self.mentions.items() for word in words)
+        )
+
+
+def _has_word(text: str, word: str) -> bool:
+    return re.search(rf"\b{re.escape(word)}\b", text) is not None
 
 
 @dataclass(frozen=True)
@@ -20,6 +49,7 @@ class Task:
 
     name: str
     prompt: str
+    goal: Goal | None = None
 
 
 @dataclass(frozen=True)
@@ -30,24 +60,30 @@ class TaskSet:
     tasks: tuple[Task, ...]
 
 
-def generate(seed: int, count: int) -> TaskSet:
-    """A code base and `count` tasks on it. A larger count only adds tasks: the first ones stay the same."""
+def generate(seed: int, count: int, *, easy: bool = False) -> TaskSet:
+    """A code base and `count` tasks on it. A larger count only adds tasks: the first ones stay the same.
+
+    An easy task takes one call or two, where the others take five or more.
+    """
     rng = random.Random(seed)
     rules = generate_rules(rng)
     files = render_files(rules)
     rng.shuffle(rules)
-    kinds = (
-        (_rename, rules),
-        (_change_limit, rules[::-1]),
-        (_trace, [rule for rule in rules if rule.calls]),
-        (_document, list({rule.area: rule for rule in rules}.values())),
-    )
+    if easy:
+        kinds = [(make, rules[start::4]) for start, make in enumerate((_look_up, _locate, _set_limit, _note_limit))]
+    else:
+        kinds = [
+            (_rename, rules),
+            (_change_limit, rules[::-1]),
+            (_trace, [rule for rule in rules if rule.calls]),
+            (partial(_document, rules), list({rule.area: rule for rule in rules}.values())),
+        ]
     tasks = []
     for index in range(count):
         make, targets = kinds[index % len(kinds)]
         task = make(targets[index // len(kinds) % len(targets)])
         # The ticket number keeps prompts distinct once a large swarm has used every target.
-        tasks.append(Task(task.name, f"Ticket {index + 1}. {task.prompt}"))
+        tasks.append(replace(task, prompt=f"Ticket {index + 1}. {task.prompt}"))
     return TaskSet(MappingProxyType(files), tuple(tasks))
 
 
@@ -77,14 +113,20 @@ def _rename(rule: Rule) -> Task:
         f"rename {rule.function}",
         f"Rename the function `{rule.function}` to `{new_name}`. Update every file that uses it, "
         "and check that the old name is gone.",
+        Goal(replaced={rule.function: new_name}),
     )
 
 
 def _change_limit(rule: Rule) -> Task:
+    places = (f"{rule.constant} = ", f"`{rule.constant}` | ")
     return Task(
         f"raise {rule.constant}",
         f"Raise the limit `{rule.constant}` to {rule.limit + 100}. Change it in the code and in the page that lists "
         "it, and add a line under Unreleased in CHANGELOG.md.",
+        Goal(
+            replaced={f"{place}{rule.limit}": f"{place}{rule.limit + 100}" for place in places},
+            mentions={"CHANGELOG.md": (rule.constant,)},
+        ),
     )
 
 
@@ -93,12 +135,39 @@ def _trace(rule: Rule) -> Task:
         f"trace {rule.function}",
         f"Trace the calls that `{rule.function}` makes, down to the function that calls no other. Write each "
         f"function with its limit and that limit's value to `notes/{rule.function}.md`.",
+        Goal(mentions={f"notes/{rule.function}.md": _chain_of(rule)}),
     )
 
 
-def _document(rule: Rule) -> Task:
+def _chain_of(rule: Rule | None) -> tuple[str, ...]:
+    return (rule.function, rule.constant, str(rule.limit), *_chain_of(rule.calls)) if rule else ()
+
+
+def _document(rules: list[Rule], rule: Rule) -> Task:
+    functions = tuple(other.function for other in rules if other.area == rule.area)
     return Task(
         f"document {rule.area}",
         f"Document the module `{rule.area}`. Write `docs/api/{rule.area}.md` with each of its functions and the "
         "files that use it, then read the page back to check it.",
+        Goal(mentions={f"docs/api/{rule.area}.md": (*functions, f"tests/test_{rule.area}.py")}),
     )
+
+
+def _look_up(rule: Rule) -> Task:
+    prompt = f"Read `docs/limits/{rule.area}.md`, and tell me the value of `{rule.constant}`."
+    return Task(f"look up {rule.constant}", prompt, Goal(answer=str(rule.limit)))
+
+
+def _locate(rule: Rule) -> Task:
+    prompt = f"Search for `def {rule.function}`, and tell me the path of the file that has it."
+    return Task(f"locate {rule.function}", prompt, Goal(answer=rule.path))
+
+
+def _set_limit(rule: Rule) -> Task:
+    old, new = (f"{rule.constant} = {limit}" for limit in (rule.limit, rule.limit + 100))
+    return Task(f"set {rule.constant}", f"In `{rule.path}`, change `{old}` to `{new}`.", Goal(replaced={old: new}))
+
+
+def _note_limit(rule: Rule) -> Task:
+    prompt = f"Read `docs/limits/{rule.area}.md`. Then write the value of `{rule.constant}` to `notes/limit.txt`."
+    return Task(f"note {rule.constant}", prompt, Goal(mentions={"notes/limit.txt": (str(rule.limit),)}))

@@ -15,13 +15,13 @@ class Workspace:
     """Shared files, plus private copies of those that this agent has written."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
-        self._shared = files
+        self.original = files
         self._written: dict[str, str] = {}
 
     def paths(self, under: str = ".") -> list[str]:
         """The file at `under`, or every file below it, sorted."""
         start = relative(under)
-        paths = sorted({*self._shared, *self._written})
+        paths = sorted({*self.original, *self._written})
         found = [path for path in paths if start in ("", path) or path.startswith(f"{start}/")]
         if start and not found:
             raise ToolError(f"{under} does not exist.")
@@ -29,7 +29,7 @@ class Workspace:
 
     def read(self, path: str) -> str:
         key = relative(path)
-        text = self._written.get(key, self._shared.get(key))
+        text = self._written.get(key, self.original.get(key))
         if text is None:
             raise ToolError(f"{path} is not a file. Use Glob to list the files.")
         return text

@@ -43,13 +43,14 @@ class _Board(Observer):
         row.marks.append(healthy)
         row.state = f"step {attempt.step + 2}" if healthy else f"{verdict.symptom} ({verdict.cause})"
         row.style = "" if healthy else "yellow"
-        self._totals.update(attempts=1, failed=int(not healthy))
+        self._totals.update(["attempts"] if healthy else ["attempts", "failed"])
 
     def ended(self, outcome: AgentOutcome) -> None:
         row = self._rows.setdefault(outcome.agent, _Row())
-        row.state, row.style = ("done", "green") if outcome.completed else ("lost", "red")
+        row.state, row.style = (_done(outcome), "green") if outcome.completed else ("lost", "red")
         row.ended = True
-        self._totals[row.state] += not outcome.lead
+        if not outcome.lead:
+            self._totals["done" if outcome.completed else "lost"] += 1
 
     def __rich__(self) -> Group:
         # This runs on rich's thread, so it works on copies.
@@ -73,7 +74,11 @@ class _Log(Observer):
             tell(f"{attempt.agent}: {place}: {verdict.symptom} ({verdict.cause})")
 
     def ended(self, outcome: AgentOutcome) -> None:
-        tell(f"{outcome.agent}: done" if outcome.completed else f"{outcome.agent}: lost: {outcome.reason}")
+        tell(f"{outcome.agent}: {_done(outcome)}" if outcome.completed else f"{outcome.agent}: lost: {outcome.reason}")
+
+
+def _done(outcome: AgentOutcome) -> str:
+    return "done, but the task is not solved" if outcome.solved is False else "done"
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 import os
+import re
 
 import pytest
 
 from swarm.agents import folder
 from swarm.agents.folder import load_folder
 from swarm.agents.tasks import MAX_TASK_FILE_BYTES, generate, load_tasks
+from swarm.agents.workspace import Workspace
 from swarm.errors import UsageError
 
 
@@ -13,6 +15,35 @@ def test_the_seed_decides_the_work_and_the_count_only_adds_to_it():
     assert (small.files, small.tasks) == (large.files, large.tasks[:12])
     assert len({task.prompt for task in large.tasks}) == 1024
     assert generate(8, 12).tasks != small.tasks
+
+
+@pytest.mark.parametrize("easy", [False, True])
+def test_a_claim_solves_no_task(easy):
+    work = generate(0, 8, easy=easy)
+    assert not any(task.goal.is_met(Workspace(work.files), f"Done: {task.prompt}") for task in work.tasks)
+
+
+def test_an_easy_task_is_solved_by_the_right_outcome_with_nothing_else_changed():
+    work = generate(0, 4, easy=True)
+    look_up, locate, edit, note = (re.findall("`(.+?)`", task.prompt) for task in work.tasks)
+
+    def value(page, constant):
+        return re.search(rf"{constant}\D+(\d+)", work.files[page])[1]
+
+    outcomes = [
+        ({}, f"It is **{value(*look_up)}**."),
+        ({}, next(f"In /workspace/{path}:9" for path, text in work.files.items() if locate[0] in text)),
+        ({edit[0]: work.files[edit[0]].replace(*edit[1:])}, ""),
+        ({note[2]: value(*note[:2])}, ""),
+    ]
+    for task, (written, answer) in zip(work.tasks, outcomes, strict=True):
+        workspace = Workspace(work.files)
+        for path, text in written.items():
+            workspace.write(path, text)
+        assert task.goal.is_met(workspace, answer)
+        workspace.write("README.md", "")
+        assert not task.goal.is_met(workspace, answer)
+    assert not work.tasks[0].goal.is_met(Workspace(work.files), f"1{value(*look_up)}")
 
 
 def test_the_code_base_is_valid_python():

@@ -49,6 +49,7 @@ def test_the_tasks_are_really_done(deliver):
     assert function in spaces[2].read(notes)
     assert spaces[2].read(notes).count("capped by") >= 2
     assert spaces[3].read(page).count(f"tests/test_{module}.py") == 4
+    assert all(task.goal.is_met(space, "") for task, space in zip(work.tasks, spaces, strict=True))
 
 
 def test_earlier_work_does_not_change_the_course_of_a_task():
