@@ -1,32 +1,40 @@
 """Regenerate the figures of docs/findings.md from real runs. It needs Node 22.19 or newer for kimi-code.
 
-python -m benchmarks.findings [lab] [client] [load] [parity] [wire] [cures] [client_cures] [page] [--work runs/findings]
-python -m benchmarks.findings weights end_chance page
+python -m benchmarks.findings [STEP...] [--work runs/findings]
 
 It resumes where it stopped. Remove the work folder to measure afresh. `page` only rewrites the page from its tables.
-The steps on real weights download 6 GB and rewrite docs/reference/lab.md. They run only when they are named.
+The steps on real weights download 7 GB and take hours, so they run only when they are named.
 """
 
 import argparse
 from pathlib import Path
 
-from benchmarks.findings import cures, figures, measure, weights, wire
+from benchmarks.findings import cures, figures, measure, thinking, wire
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 TABLES = DOCS / "findings"
 
 
-def write_page(work: Path, tables: Path) -> None:
-    for page in (DOCS / "findings.md", DOCS / "reference" / "lab.md"):
-        page.write_text(figures.filled_in(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
+def page(work: Path, tables: Path) -> None:
+    for path in (DOCS / "findings.md", DOCS / "reference" / "lab.md"):
+        path.write_text(figures.filled_in(path.read_text(encoding="utf-8"), tables), encoding="utf-8")
     figures.draw(tables)
 
 
+USUAL = (measure.lab, measure.client, measure.load, measure.parity, wire.wire, cures.cures, cures.client_cures, page)
+ON_REAL_WEIGHTS = (
+    thinking.stop_cures,
+    thinking.replay_formats,
+    thinking.stop_chances,
+    thinking.one_stream,
+    thinking.thinking_tables,
+)
+
+
 def main() -> None:
-    usual = (measure.lab, measure.client, measure.load, measure.parity, wire.wire, cures.cures, cures.client_cures)
-    steps = {step.__name__: step for step in (*usual, weights.weights, weights.end_chance)} | {"page": write_page}
+    steps = {step.__name__: step for step in (*USUAL, *ON_REAL_WEIGHTS)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("steps", nargs="*", default=[*(step.__name__ for step in usual), "page"])
+    parser.add_argument("steps", nargs="*", default=[step.__name__ for step in USUAL], help=", ".join(steps))
     parser.add_argument("--work", type=Path, default=Path("runs/findings"))
     arguments = parser.parse_args()
     if unknown := set(arguments.steps) - steps.keys():
