@@ -4,13 +4,11 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Self
+from typing import Any
 
-from swarm.diagnose.examiner import Examiner
+from swarm.session.examiner import Examiner
 from swarm.wire import Api, Endpoint, Exchange
-from swarm.wire.apis import APIS
 from swarm.wire.client import Client
-from swarm.wire.token_sources import TokenSource
 from swarm.wire.transfer import Transfer
 
 MAX_REQUESTS = 60
@@ -29,19 +27,12 @@ class MeteredClient(Client):
         self.requests = 0
         self._limit = MAX_REQUESTS
 
-    async def __aenter__(self) -> Self:
-        await super().__aenter__()
-        # Which API the server speaks is not known yet, and its list of models may want the key in that API's way.
-        for api in APIS.values():
-            self._session.headers.update(api.headers(self.endpoint.key))
-        return self
-
     @property
     def left(self) -> int:
         return self._limit - self.requests
 
     @contextmanager
-    def saving(self, requests: int) -> Iterator[None]:
+    def reserving(self, requests: int) -> Iterator[None]:
         """Keep some requests for what follows the block."""
         self._limit -= requests
         try:
@@ -50,26 +41,23 @@ class MeteredClient(Client):
             self._limit += requests
 
     async def transfer(self, api: Api, body: bytes) -> Transfer:
-        if not self._spend():
+        if self.left <= 0:
             raise RequestsSpent
+        self.requests += 1
         return await super().transfer(api, body)
 
     async def fetch(self, path: str, payload: object = None) -> Exchange:
-        if not self._spend():
+        if self.left <= 0:
             return Exchange(api="chat", request=b"", fault=f"a check makes at most {MAX_REQUESTS} requests")
+        self.requests += 1
         return await super().fetch(path, payload)
 
-    def _spend(self) -> bool:
-        allowed = self.requests < self._limit
-        self.requests += allowed
-        return allowed
 
-
-class ThriftyExaminer(Examiner):
+class BatchingExaminer(Examiner):
     """Decodes in one request all the tokens that are asked for at the same moment."""
 
-    def __init__(self, client: Client, source: TokenSource) -> None:
-        super().__init__(client, source=source, replays=1)
+    def __init__(self, client: Client, **settings: Any) -> None:
+        super().__init__(client, **settings)
         self._wanted: list[Sequence[int]] = []
         self._batch: asyncio.Task[list[str | None]] | None = None
         self._separator: tuple[list[int], str] | None = None

@@ -1,33 +1,34 @@
 """Check a server, from the first request to the result."""
 
-import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from swarm.check.budget import MeteredClient, ThriftyExaminer
+from swarm.check.budget import BatchingExaminer, MeteredClient
 from swarm.check.grading import grade
-from swarm.check.lines import BURST_SIZE, LINES, LineFacts
+from swarm.check.lines import BURST_SIZE, LINES
 from swarm.check.probe import Grade, SentProbe
 from swarm.check.prober import Prober
 from swarm.check.reproducers import save_reproducer
 from swarm.check.result import CHECK_CAUSES, CheckedServer, CheckLine, ReplyCount, ServerCheck
 from swarm.check.suite import Suite
-from swarm.diagnose import Culprit, Remedy
+from swarm.diagnose import CAUSES, Culprit, Deployment, Remedy, remedy_for
+from swarm.diagnose.remedies import filled_in
+from swarm.diagnose.vocabulary import ISOLATE_COMMAND
 from swarm.errors import SwarmError
+from swarm.importers.capture import REQUEST_FILE
 from swarm.record import SCRIPTED_NOTICE
-from swarm.record.capture import REQUEST_FILE
 from swarm.record.types import LAB_MODEL_PREFIX
-from swarm.session import Target
-from swarm.session.setup_check import SetupCheck, choose_model, list_models
+from swarm.session import Session, SessionSettings, Target, open_session
+from swarm.session.setup_check import SetupCheck
 from swarm.stats.binomial import upper_bound
-from swarm.wire import Endpoint
 from swarm.wire.apis import AGENT_APIS, AgentApi
-from swarm.wire.token_sources import identify
 
 DEFAULT_TIMEOUT, DEFAULT_MAX_TOKENS = 300.0, 4096
 # The tokens of all replies, the ends of their prompts, and at first a separator for both.
 _DECODINGS = 3
 _ORDINARY_LINES = ("answer", "call", "two_calls", "long_arguments", "non_ascii_arguments", "native_ids")
+_MAY_PROVOKE = Remedy("No ordinary history failed, so this one may provoke the stop.", (ISOLATE_COMMAND,))
 _NO_TOKENS = (
     "The server gave no raw tokens, so a cause may stay unknown, and a lost call may pass as the model's choice."
 )
@@ -46,44 +47,49 @@ async def check_server(
     on_reply: Callable[[int], None] = lambda requests: None,
 ) -> ServerCheck:
     """Reproducers go into `out`, which is made only if a line fails. `on_reply` gets the count of requests so far."""
-    async with MeteredClient(target.endpoint, timeout) as client:
-        offered = await list_models(client)
-        model = choose_model(target.model, offered)
-        source, version = await identify(client)
-        prober = Prober(client, ThriftyExaminer(client, source), model, max_tokens, on_reply)
-        api, opening = await _first_api(prober, SetupCheck(client, model, offered))
+    async with (
+        MeteredClient(target.endpoint, timeout) as client,
+        open_session(
+            target, SessionSettings(replays=1), client=client, examiner_class=BatchingExaminer, learns_format=False
+        ) as session,
+    ):
+        prober = Prober(client, session.examiner, session.model, max_tokens, on_reply)
+        api, opening = await _first_api(prober, session.setup)
         suite = Suite(prober, api)
-        with client.saving(BURST_SIZE + _DECODINGS):
-            with client.saving(_DECODINGS):
-                await suite.run(opening)
-            # The burst may bring the server down, and these tokens could then not be read.
-            await prober.examine()
-        # Without the template, learning leaves little for the burst. The cause of a failure is worth that.
-        if not prober.dialect and (source.template() or (prober.has_raw_tokens and _has_unexplained_failure(prober))):
-            await prober.learn_format()
-        with client.saving(_DECODINGS):
-            with client.saving(BURST_SIZE):
-                others = {other: await suite.try_other(other) for other in AGENT_APIS.values() if other is not api}
-            await suite.run_burst(BURST_SIZE)
-            if _is_all_well(prober, suite):
-                # No failure needs requests for its evidence, so they go into ruling out more.
-                await suite.run_burst(min(BURST_SIZE, client.left))
-        await prober.examine()
-    facts = LINES | {f"{other.name}_api": LineFacts(f"{other.title} API") for other in others}
-    graders = suite.lines | {f"{other.name}_api": grader for other, grader in others.items()}
-    grades = {name: graders[name]() for name in facts}
-    server = _describe(prober, api, source.engine if version else None, version)
-    notes = [SCRIPTED_NOTICE] * server.scripted
-    if not (server.raw_tokens and server.format):
-        notes.append(_NO_FORMAT if server.raw_tokens else _NO_TOKENS)
+        await _send_probes(suite, opening)
+    grades = {name: suite.lines[name]() for name in LINES if name in suite.lines}
+    server = _describe(session, prober, api)
+    deployment = Deployment(engine=server.engine, endpoint=str(target.endpoint))
     return ServerCheck(
         requests=client.requests,
-        checks=[_line(name, facts[name], grades, out, target.endpoint) for name in facts],
+        checks=[_line(name, grades, out / name, deployment) for name in grades],
         server=server,
         overall=_count(sent for sent in prober.sent if sent.answered or sent.api is api),
         burst=_count(each for each in suite.burst if isinstance(each, SentProbe)),
-        notes=notes,
+        notes=list(_notes(server)),
     )
+
+
+async def _send_probes(suite: Suite, opening: list[SentProbe]) -> None:
+    """Each stage leaves enough requests for the later ones."""
+    prober, client = suite.prober, suite.prober.client
+    with client.reserving(BURST_SIZE + _DECODINGS):
+        with client.reserving(_DECODINGS):
+            await suite.run(opening)
+        # The burst may bring the server down, and these tokens could then not be read.
+        await prober.examine()
+    # Without the template, learning leaves little for the burst. The cause of a failure is worth that.
+    is_needed = prober.has_raw_tokens and any(grade(sent).cause == "unknown" for sent in prober.sent)
+    if not prober.format and (is_needed or prober.examiner.source.template()):
+        await prober.learn_format()
+    with client.reserving(_DECODINGS):
+        with client.reserving(BURST_SIZE):
+            await suite.try_other_apis()
+        await suite.run_burst(BURST_SIZE)
+        if _is_all_well(prober, suite):
+            # No failure needs requests for its evidence, so they go into ruling out more.
+            await suite.run_burst(min(BURST_SIZE, client.left))
+    await prober.examine()
 
 
 async def _first_api(prober: Prober, setup: SetupCheck) -> tuple[AgentApi, list[SentProbe]]:
@@ -107,51 +113,52 @@ def _is_all_well(prober: Prober, suite: Suite) -> bool:
     return burst_passed and all(grade(sent).result != "fail" for sent in prober.sent if sent.answered)
 
 
-def _has_unexplained_failure(prober: Prober) -> bool:
-    return any(grade(sent).cause == "unknown" for sent in prober.sent)
-
-
-def _describe(prober: Prober, first: AgentApi, engine: str | None, version: str | None) -> CheckedServer:
-    dialect = prober.dialect
+def _describe(session: Session, prober: Prober, first: AgentApi) -> CheckedServer:
+    format, version = prober.format, session.info.server_version
     return CheckedServer(
-        engine=engine,
+        engine=session.examiner.source.engine if version else None,
         version=version,
-        model=prober.model,
-        format=dialect.name if dialect else None,
-        format_origin=dialect.origin if dialect else None,
+        model=session.model,
+        format=format.name if format else None,
+        format_origin=format.origin if format else None,
         apis=list(dict.fromkeys([first.name, *(sent.api.name for sent in prober.sent if sent.answered)])),
         raw_tokens=prober.has_raw_tokens,
-        scripted=prober.model.startswith(LAB_MODEL_PREFIX),
+        scripted=session.model.startswith(LAB_MODEL_PREFIX),
     )
 
 
-def _line(name: str, facts: LineFacts, grades: dict[str, Grade], out: Path, endpoint: Endpoint) -> CheckLine:
+def _notes(server: CheckedServer) -> Iterator[str]:
+    if server.scripted:
+        yield SCRIPTED_NOTICE
+    if not (server.raw_tokens and server.format):
+        yield _NO_FORMAT if server.raw_tokens else _NO_TOKENS
+
+
+def _line(name: str, grades: dict[str, Grade], folder: Path, deployment: Deployment) -> CheckLine:
     found = grades[name]
     line = CheckLine(
         name=name,
         result=found.result,
         cause=found.cause,
-        title=facts.title,
+        title=LINES[name].title,
         detail=found.detail,
         evidence=found.evidence,
     )
     if found.result == "fail":
-        save_reproducer(out / name, found.shown_by, at_once=BURST_SIZE if name == "burst" else 1)
-        line.api, line.reproducer = found.shown_by[0].api.name, str(out / name)
-        remedy = _remedy(facts, found, grades)
-        words = {"URL": shlex.quote(str(endpoint)), "RUN_FOLDER": shlex.quote(str(out / name / REQUEST_FILE))}
-        commands = (" ".join(words.get(word, word) for word in command.split()) for command in remedy.commands)
-        line.remedy = Remedy(remedy.text, tuple(commands))
+        save_reproducer(folder, found.shown_by, at_once=BURST_SIZE if name == "burst" else 1)
+        line.api, line.reproducer = found.shown_by[0].api.name, str(folder)
+        line.remedy = _remedy(name, grades, replace(deployment, record=str(folder / REQUEST_FILE)))
     return line
 
 
-def _remedy(facts: LineFacts, found: Grade, grades: dict[str, Grade]) -> Remedy:
-    cause = CHECK_CAUSES[found.cause]
-    is_stop = cause.culprit in (Culprit.MODEL, Culprit.UNPROVEN)
-    if is_stop and facts.if_provoked and all(grades[name].result != "fail" for name in _ORDINARY_LINES):
-        lead = "No ordinary history failed, so this one may provoke it, which `swarm isolate` can prove."
-        return Remedy(f"{lead} {facts.if_provoked.text}", (*cause.remedy.commands[:1], *facts.if_provoked.commands))
-    return cause.remedy
+def _remedy(name: str, grades: dict[str, Grade], deployment: Deployment) -> Remedy:
+    cause, if_provoked = grades[name].cause, LINES[name].if_provoked
+    if cause not in CAUSES:
+        return filled_in(CHECK_CAUSES[cause].remedy, deployment)
+    is_stop = CAUSES[cause].culprit in (Culprit.MODEL, Culprit.UNPROVEN)
+    if is_stop and if_provoked and all(grades[ordinary].result != "fail" for ordinary in _ORDINARY_LINES):
+        return filled_in(if_provoked + _MAY_PROVOKE, deployment)
+    return remedy_for(cause, deployment)
 
 
 def _count(sent: Iterable[SentProbe]) -> ReplyCount:

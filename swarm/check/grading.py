@@ -11,12 +11,12 @@ from swarm.check.probe import CLIENT_ERRORS, Grade, SentProbe
 from swarm.diagnose import INFRASTRUCTURE
 from swarm.diagnose.calls import is_broken
 from swarm.diagnose.schema import fits
-from swarm.session.setup_check import overflow_advice
 from swarm.wire import parse_arguments
 
 PASSED = Grade("pass")
 # Payment, a rate limit, and Anthropic's "overloaded".
 THROTTLED = (402, 429, 529)
+REFUSALS = ("request_refused", "history_refused")
 _OUR_TIMEOUT = re.compile("nothing arrived for|the reply did not end within")
 _DECLINED = Grade("skipped", "the model chose not to call a tool")
 
@@ -65,7 +65,7 @@ def _grade_error(sent: SentProbe) -> Grade:
     reply, status, said = sent.reply, sent.exchange.status, sent.verdict.evidence
     if status in THROTTLED:
         return Grade("skipped", f"the server limits requests (HTTP {status})", evidence=said)
-    if overflow_advice(reply):
+    if sent.verdict.cause == "context_full":
         return Grade("skipped", "it does not fit the model's context", evidence=said)
     stalled = (reply.reasoning or reply.text or reply.calls) and "nothing" in (sent.exchange.fault or "")
     if timed_out(sent) and (sent.probe.may_pause or not stalled):
@@ -73,8 +73,6 @@ def _grade_error(sent: SentProbe) -> Grade:
     # Some servers sign a turn, and want the signature back. A made-up history has none.
     if status in sent.probe.may_refuse or (status in CLIENT_ERRORS and "signature" in said):
         return Grade("skipped", f"the server does not take it (HTTP {status})", evidence=said)
-    if status in CLIENT_ERRORS:
-        return Grade("fail", f"HTTP {status}", "request_refused", said, [sent])
     detail = sent.verdict.symptom if status in (None, 200) else f"HTTP {status}"
     return Grade("fail", detail, sent.verdict.cause, said, [sent])
 
@@ -86,6 +84,8 @@ def _excuse(sent: SentProbe) -> str | None:
         return "the server's content filter withheld the reply"
     if verdict.cause == "length":
         return "the reply hit the token limit; raise --max-tokens"
+    if verdict.cause == "context_full":
+        return "it does not fit the model's context"
     if verdict.cause == "model_bad_arguments":
         return "the model itself wrote a wrong call"
     if (verdict.symptom, verdict.cause) == ("broken_call", "unknown") and not any(map(is_broken, reply.calls)):

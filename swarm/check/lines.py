@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from swarm.diagnose import CAUSES, Remedy
 from swarm.diagnose.vocabulary import PROXY_COMMAND
+from swarm.wire.apis import AGENT_APIS
 
 BURST_SIZE = 12
 
@@ -39,4 +40,5 @@ LINES: dict[str, LineFacts] = {
     "tool_choice_required": LineFacts("tool_choice required"),
     "streamed_against_unary": LineFacts("Streamed against unary"),
     "burst": LineFacts(f"A burst of {BURST_SIZE}"),
+    **{f"{api.name}_api": LineFacts(f"{api.title} API") for api in AGENT_APIS.values()},
 }

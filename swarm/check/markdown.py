@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from swarm.check import wording
 from swarm.check.result import CHECK_CAUSES, CheckLine, ServerCheck
+from swarm.importers.capture import REQUEST_FILE
 from swarm.record import Table
-from swarm.record.capture import REQUEST_FILE
 from swarm.render.markdown import bullets, prose, table
 from swarm.text import fenced
 from swarm.wire.apis import APIS

@@ -9,15 +9,14 @@ from msgspec.structs import replace
 
 from replay_formats import ReplayFormat, RequestOptions
 from swarm.check import prompts
-from swarm.check.budget import MAX_REQUESTS, MeteredClient, RequestsSpent, ThriftyExaminer
+from swarm.check.budget import MAX_REQUESTS, MeteredClient, RequestsSpent
 from swarm.check.grading import THROTTLED, any_reply, timed_out
 from swarm.check.probe import Grade, PlannedProbe, SentProbe
 from swarm.diagnose import JudgedAttempt, judge_attempt
-from swarm.diagnose.examiner import new_attempt
 from swarm.formats import Format, FormatRefused, reader_of
 from swarm.formats.detection import detect_format
-from swarm.session.model_format import learn_served_format
-from swarm.session.setup_check import overflow_advice
+from swarm.formats.server import learn_from_server
+from swarm.session.examiner import Examiner, new_attempt
 from swarm.wire.apis import AgentApi
 from swarm.wire.documents import Json, encode
 
@@ -32,7 +31,7 @@ class Prober:
     """Remembers all that it sent."""
 
     client: MeteredClient
-    examiner: ThriftyExaminer
+    examiner: Examiner
     model: str
     max_tokens: int
     on_reply: Callable[[int], None]
@@ -79,21 +78,20 @@ class Prober:
             if sent not in with_tokens:
                 await self._examine(sent)
         # A reply without a call may not tell its family, so one with a call speaks for all.
-        shown = ((detect_format(self.model, text), text) for text in self._generated)
-        if found := self.examiner.dialect or next(
-            (one for one, text in shown if one and reader_of(one).read(text).calls), None
-        ):
+        detected = ((detect_format(self.model, text), text) for text in self._generated)
+        with_calls = (format for format, text in detected if format and reader_of(format).read(text).calls)
+        if found := self.examiner.format or next(with_calls, None):
             self._judge_by(found)
 
     async def learn_format(self) -> None:
         """If it fails, or the requests run out, the format stays unknown."""
         with suppress(FormatRefused):
-            self._judge_by(await learn_served_format(self.client, self.model, self.examiner.source))
+            self._judge_by(await learn_from_server(self.examiner.source, self.model))
 
     @property
-    def dialect(self) -> Format | None:
+    def format(self) -> Format | None:
         """The model's family, as far as it is known."""
-        return self.examiner.dialect or detect_format(self.model, next(iter(self._generated), None))
+        return self.examiner.format or detect_format(self.model, next(iter(self._generated), None))
 
     @property
     def has_raw_tokens(self) -> bool:
@@ -103,17 +101,17 @@ class Prober:
     def _generated(self) -> list[str]:
         return [text for sent in self.sent if (text := sent.judged.attempt.generated)]
 
-    def _judge_by(self, dialect: Format) -> None:
-        self.examiner.dialect = dialect
+    def _judge_by(self, format: Format) -> None:
+        self.examiner.format = format
         for sent in self.sent:
             attempt = sent.judged.attempt
-            sent.judged = JudgedAttempt(attempt, judge_attempt(attempt, dialect))
+            sent.judged = JudgedAttempt(attempt, judge_attempt(attempt, format))
             if attempt.generated and not attempt.replayed:
-                written = reader_of(dialect).read(attempt.generated, attempt.prompt_tail)
+                written = reader_of(format).read(attempt.generated, attempt.prompt_tail)
                 sent.written = written if len(written.calls) == len(attempt.reply.calls) else None
 
     async def _send(self, api: AgentApi, probe: PlannedProbe) -> SentProbe:
-        exchange = (await self.examiner.send(api.name, encode(self.body(api, probe)))).result()
+        exchange = (await self.examiner.send(api.name, encode(self.body(api, probe)), model=self.model)).result()
         attempt = new_attempt(exchange)
         self.sent.append(sent := SentProbe(probe, api, exchange, JudgedAttempt(attempt, judge_attempt(attempt))))
         self.on_reply(self.client.requests)
@@ -122,7 +120,7 @@ class Prober:
     def _adapt(self, api: AgentApi, sent: SentProbe) -> bool:
         """Whether the server objected to our token limit, and the next request will suit it better."""
         error = sent.reply.error or ""
-        if overflow_advice(sent.reply) and self.max_tokens > 1:
+        if sent.verdict.cause == "context_full" and self.max_tokens > 1:
             self.max_tokens = max(1, self.max_tokens // 4)
             return True
         wanted = next((name for name in api.limit_fields[1:] if name in error), None)

@@ -19,11 +19,6 @@ CHECK_CAUSES: dict[str, CauseFacts] = {
             "--reasoning-parser NAME`), and with a chat template that takes tools."
         ),
     ),
-    "request_refused": CauseFacts(
-        "the server refuses a request of a kind that agents send",
-        Culprit.PARSER,
-        Remedy("Read the server's error. Change the chat template, or have the client send what the server demands."),
-    ),
     "reasoning_dropped": CauseFacts(
         "earlier reasoning does not reach the prompt from this field",
         Culprit.PARSER,

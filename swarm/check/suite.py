@@ -12,13 +12,13 @@ from replay_formats import Ids, RequestOptions
 from replay_formats.conversation import ReasoningField
 from swarm.check import grading, prompts
 from swarm.check.comparisons import reasoning_in_history, streamed_against_unary
-from swarm.check.grading import combine, grade
+from swarm.check.grading import REFUSALS, combine, grade
 from swarm.check.lines import LINES
 from swarm.check.probe import ANY_ERROR, CLIENT_ERRORS, Grade, PlannedProbe, SentProbe
 from swarm.check.prober import Prober
 from swarm.formats import FORMATS
 from swarm.record.types import LAB_MODEL_PREFIX
-from swarm.wire.apis import AgentApi
+from swarm.wire.apis import AGENT_APIS, AgentApi
 
 Outcome: TypeAlias = SentProbe | Grade
 """A probe that was sent, or why it was not."""
@@ -51,7 +51,7 @@ class Suite:
         (call,) = await self._try("call", PlannedProbe(prompts.reading("notes/first.txt"), grading.a_call))
         if isinstance(call, SentProbe) and _refuses_tools(call):
             self._takes_tools = False
-            self.lines = dict.fromkeys(LINES, lambda: _NO_TOOLS) | self.lines
+            self.lines = {name: lambda: _NO_TOOLS for name in LINES if name != f"{self.api.name}_api"} | self.lines
             self.lines["call"] = lambda: replace(grade(call), cause="tools_refused")
             await self._try_without_tools()
             return
@@ -92,7 +92,12 @@ class Suite:
         self.burst += await asyncio.gather(*(self.prober.send(self.api, probe) for probe in probes))
         self._line("burst", self.burst)
 
-    async def try_other(self, api: AgentApi) -> Callable[[], Grade]:
+    async def try_other_apis(self) -> None:
+        for api in AGENT_APIS.values():
+            if api is not self.api:
+                self.lines[f"{api.name}_api"] = await self._try_other(api)
+
+    async def _try_other(self, api: AgentApi) -> Callable[[], Grade]:
         """Two calls and a follow-up, on another API."""
         if not self._takes_tools:
             first = await self.prober.send(api, PlannedProbe(prompts.plain_question(), grading.any_reply, _options()))
@@ -221,7 +226,7 @@ class Suite:
         healthy = (sent.reply for sent in self.prober.sent if sent.api is api and sent.verdict.symptom == "ok")
         firsts = (reply.calls[0] for reply in healthy if reply.calls)
         # Nine letters and digits suit the strictest of the other families, which is Mistral's.
-        made_up = f"functions.{prompts.READ}:0" if self.prober.dialect is FORMATS["kimi-k2"] else "a7Bc3De90"
+        made_up = f"functions.{prompts.READ}:0" if self.prober.format is FORMATS["kimi-k2"] else "a7Bc3De90"
         return next((call.id for call in firsts if call.id and call.name == prompts.READ), made_up)
 
     def _field(self, api: AgentApi) -> ReasoningField | None:
@@ -243,7 +248,7 @@ def _unary(probe: PlannedProbe) -> PlannedProbe:
 def _refuses_tools(call: SentProbe) -> bool:
     """The same server has just answered without tools. llama.cpp refuses them with a 500."""
     found = grade(call)
-    return found.cause == "request_refused" or (call.exchange.status == 500 and "tools" in found.evidence)
+    return found.cause in REFUSALS or (call.exchange.status == 500 and "tools" in found.evidence)
 
 
 def _grade(outcome: Outcome) -> Grade:
