@@ -19,7 +19,7 @@ from swarm.formats.sources import find_format
 from swarm.importers.detect import open_recordings
 from swarm.importers.piped import open_piped
 from swarm.record import Recording, Table
-from swarm.record.joining import joined
+from swarm.record.agent_tracking import tracked_across_proxies
 
 _MOST_ROWS = 20
 _STDIN = Path("-")
@@ -67,7 +67,7 @@ def command(
     family = found or dialect
     summary, breakdown, tables = Summary(), Breakdown(), list[Table]()
     records, suspected, chosen = Rows(), Rows(), None
-    for recording in joined(_recordings(paths)):
+    for recording in tracked_across_proxies(_recordings(paths)):
         for judged in judge_recording(recording, decoder, family):
             summary.add(judged)
             breakdown.add(judged)

@@ -1,12 +1,13 @@
 """Why a client could not carry out a call that it received."""
 
 import re
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from swarm.diagnose.markers import leaked_marker
 from swarm.diagnose.schema import misfit
 from swarm.text import inline_code, one_line
-from swarm.wire import ReceivedCall, RequestTerms, parse_arguments
+from swarm.wire import ReceivedCall, Reply, RequestTerms, parse_arguments
 
 _TAG = re.compile(r"</?[\w|:]{2,40}")
 _DELIMITER = re.compile("<(/?)(?:\uff5cDSML\uff5c)?(?:parameter|arg_value|arg_key)\\b[^<>]{0,200}>")
@@ -16,8 +17,15 @@ _QUOTE = '<|"|>'
 class CallFault(NamedTuple):
     """What is wrong with a call."""
 
-    kind: Literal["markup", "name", "syntax", "schema"]
+    kind: Literal["markup", "name", "syntax", "type", "schema"]
     sentence: str
+
+
+def first_call_fault(reply: Reply, terms: RequestTerms, *, as_written: bool = False) -> CallFault | None:
+    """In the reply's calls, or in any other account of them."""
+    others = (call for account in reply.other_accounts.values() for call in account if call not in reply.calls)
+    faults = (call_fault(call, terms, as_written=as_written) for call in chain(reply.calls, others))
+    return next(filter(None, faults), None)
 
 
 def call_fault(call: ReceivedCall, terms: RequestTerms, *, as_written: bool = False) -> CallFault | None:
@@ -40,8 +48,9 @@ def call_fault(call: ReceivedCall, terms: RequestTerms, *, as_written: bool = Fa
         return CallFault("syntax", f"The arguments of {_shown(call.name)} are not a JSON object.")
     if not as_written and (marker := _stray_delimiter(arguments)):
         return CallFault("markup", f"The arguments of {_shown(call.name)} hold the markup {_shown(marker)}.")
-    if clause := misfit(arguments, offered.get(call.name)):
-        return CallFault("schema", f"The arguments of {_shown(call.name)} break its schema: {clause}.")
+    if found := misfit(arguments, offered.get(call.name)):
+        sentence = f"The arguments of {_shown(call.name)} break its schema: {found.clause}."
+        return CallFault("type" if found.keyword == "type" else "schema", sentence)
     return None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from swarm.formats import RawCall
-from swarm.wire import ReceivedCall, parse_arguments
+from swarm.wire import ReceivedCall, Reply, parse_arguments
 
 # Servers rewrite 2.0 as 2.
 _JSON = msgspec.json.Decoder(float_hook=lambda text: int(float(text)) if float(text).is_integer() else float(text))
@@ -41,6 +41,11 @@ def undelivered(generated: Sequence[RawCall], delivered: Sequence[ReceivedCall])
         else:
             del names[name]
     return missing
+
+
+def disagreeing_account(reply: Reply) -> str | None:
+    """The part of a Responses stream whose calls are not those of its finished items."""
+    return next((name for name, calls in reply.other_accounts.items() if not same_calls(calls, reply.calls)), None)
 
 
 def same_calls(first: Sequence[ReceivedCall], second: Sequence[ReceivedCall]) -> bool:

@@ -37,7 +37,7 @@ def leaked_marker(text: str, more: tuple[str, ...] = ()) -> str | None:
 @lru_cache(maxsize=64)
 def marker_pattern(more: tuple[str, ...] = ()) -> re.Pattern[str]:
     """`more` are the markers of a format that is not shipped."""
-    markers = {marker for dialect in FORMATS.values() for marker in dialect.control_markers}.union(more)
+    markers = {marker for format in FORMATS.values() for marker in format.control_markers}.union(more)
     starts = re.escape("".join({start[0] for start in (*markers, *_SIGNS)}))
     alternatives = "|".join([*map(re.escape, sorted(markers, reverse=True)), *_SPELLINGS])
     return re.compile(rf"(?:\A|(?=[{starts}]))(?:{alternatives})", re.DOTALL)

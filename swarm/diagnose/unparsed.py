@@ -7,11 +7,11 @@ from swarm.record import Attempt
 from swarm.wire import ReceivedCall
 
 
-def read_unparsed(attempt: Attempt, dialect: Format) -> None:
+def read_unparsed(attempt: Attempt, format: Format) -> None:
     """Give an attempt that is marked `unparsed` the reply that its `generated` text stands for."""
     if attempt.generated is None:
         return
-    written = reader_of(dialect).read(attempt.generated)
+    written = reader_of(format).read(attempt.generated)
     reasoning, text = written.reasoning, written.text
     if attempt.unparsed == "text" and not written.closed_thinking:
         reasoning, text = "", reasoning + text

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -65,6 +65,8 @@ SUSPICION_MEANINGS: dict[Suspicion, str] = {
 
 INFRASTRUCTURE: frozenset[Symptom] = frozenset({"http_error", "cut"})
 """These say nothing of the model or the parser, so rates leave them out."""
+
+NOTHING_DELIVERED: tuple[Symptom, ...] = ("think_only", "empty")
 
 PROXY_COMMAND = "swarm proxy --upstream URL --port 8001"
 RECORD_COMMAND = f"{PROXY_COMMAND} --no-repairs --out recording"
@@ -292,6 +294,13 @@ CAUSES: dict[Cause, CauseFacts] = {
 }
 
 CAUSE_MEANINGS: dict[Cause, str] = {cause: facts.meaning for cause, facts in CAUSES.items()}
+
+
+class Proof(NamedTuple):
+    """A cause, and the evidence for it in a sentence."""
+
+    cause: Cause
+    evidence: str
 
 
 class Verdict(msgspec.Struct, frozen=True):

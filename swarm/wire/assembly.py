@@ -34,6 +34,7 @@ def assemble(exchange: Exchange) -> Reply:
     barely_begun = len(body.strip()) < len("event:")
     if not (reply.streamed or _JSON_START.match(body) or barely_begun or exchange.fault):
         reply.error = f"the reply is neither JSON nor an event stream: {error_message(_error_in(body))}"
+        reply.in_unknown_form = True
         return reply
     payloads = sse.payloads(body.lstrip()) if reply.streamed else [body]
     reached_end, unreadable = APIS[exchange.api].assemble(payloads, reply)

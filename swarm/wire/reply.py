@@ -61,6 +61,8 @@ class Reply(msgspec.Struct, kw_only=True):
     """A failed connection, an error status or an error event, in words."""
     server_error: ServerError | None = None
     """Set where `error` is the server's own."""
+    in_unknown_form: bool = False
+    """`error` is that the body arrived whole, but is neither JSON nor an event stream."""
     cut: str | None = None
     """Why the reply lacks its end."""
     usage: Usage = msgspec.field(default_factory=Usage)

@@ -9,7 +9,7 @@ import json
 import pytest
 
 from swarm.diagnose import judge
-from swarm.record import is_capture, open_capture
+from swarm.importers.capture import is_capture, open_capture
 from tests.support.server import chunk, event
 
 DONE = b"data: [DONE]\n\n"

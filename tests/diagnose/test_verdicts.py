@@ -2,12 +2,14 @@
 
 import json
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import swarm
 from swarm.diagnose import judge
-from swarm.formats import FORMATS
+from swarm.formats import FORMATS, Format
 from swarm.formats.detection import detect_format
 from swarm.wire import ReceivedCall, Reply, Usage
 
@@ -234,5 +236,12 @@ MARKERS = sorted({marker for d in FORMATS.values() for marker in (*d.markers, *d
     st.lists(st.sampled_from([*MARKERS, "call", "argument", "functions.A:0", "{}", "<function=A>", " "]), max_size=14)
 )
 def test_any_jumble_of_markers_gets_a_verdict(pieces):
-    for dialect in FORMATS.values():
-        assert judge(seen(), THOUGHT + "".join(pieces), dialect).symptom == "think_only"
+    for format in FORMATS.values():
+        assert judge(seen(), THOUGHT + "".join(pieces), format).symptom == "think_only"
+
+
+def test_the_package_judges_by_a_format_that_it_is_given():
+    thinking = {"open": "<<", "close": ">>", "prompt": "opens"}
+    own = msgspec.convert({"name": "own", "thinking": thinking, "end_tokens": ["<eot>"]}, Format)
+    assert swarm.judge(seen(), f"{THOUGHT}>><eot>", own).cause == "eos_after_think"
+    assert swarm.judge(seen(), k2(BAD_ID), FORMATS["kimi-k2"]).cause == "bad_call_id"
