@@ -6,11 +6,16 @@ from typing import Literal
 
 import msgspec
 
-from analysis.design import Design
-from analysis.experiment_folder import Check
-from analysis.questions import Question, arm_questions, interaction_questions, main_effect_questions
-from swarm.stats.holm import holm
-from swarm.stats.paired import Estimate, Unit, paired_estimate
+from analysis.design import (
+    Check,
+    Design,
+    Question,
+    arm_questions,
+    deciding_questions,
+    interaction_questions,
+    main_effect_questions,
+)
+from swarm.stats.paired import Estimate, Unit, holm, paired_estimate
 from swarm.stats.rates import Count, clustered_interval, mean_rate, total
 from swarm.stats.sign_flip import smallest_p
 
@@ -19,7 +24,7 @@ Counts = Mapping[tuple[int, str], Count]
 Decision = Literal["differs", "equivalent", "inconclusive"]
 
 
-class Rate(msgspec.Struct, frozen=True, kw_only=True):
+class Rate(msgspec.Struct, frozen=True):
     arm: str
     rate: float
     """The mean of the runs' rates."""
@@ -91,16 +96,26 @@ def answer(questions: Sequence[Question], design: Design, counts: Counts) -> lis
     ]
 
 
+def reason_to_stop(design: Design, counts: Counts, checks: Mapping[str, Check]) -> str | None:
+    """Stop once one tested contrast differs, or all are equivalent. Only a design that planned for it may."""
+    if not design.early_stop:
+        return None
+    questions = [question for question in deciding_questions(design, checks) if not question.is_inert]
+    contrasts = answer(questions, design, counts)
+    if found := [contrast for contrast in contrasts if contrast.verdict == "differs"]:
+        return f"{found[0].arm} differs from {found[0].baseline}"
+    if questions and sum(contrast.verdict == "equivalent" for contrast in contrasts) == len(questions):
+        return "every tested arm is equivalent to the baseline"
+    return None
+
+
 def _rate(arm: str, groups: Sequence[Sequence[Count]], alpha: float) -> Rate:
     runs = [run for group in groups for run in group]
     low, high = clustered_interval(runs, alpha)
     if 1 < len(groups) < len(runs):
         group_low, group_high = clustered_interval([total(group) for group in groups], alpha)
         low, high = min(low, group_low), max(high, group_high)
-    failures, requests = total(runs)
-    return Rate(
-        arm=arm, rate=mean_rate(runs), interval=(low, high), failures=failures, requests=requests, runs=len(runs)
-    )
+    return Rate(arm, mean_rate(runs), (low, high), *total(runs), len(runs))
 
 
 def _units(question: Question, design: Design, counts: Counts) -> list[Unit]:
@@ -131,10 +146,8 @@ def _contrast(question: Question, estimate: Estimate, p_adjusted: float, units: 
     verdict: Decision = "inconclusive"
     note = None
     if p_adjusted <= design.alpha:
-        verdict, note = (
-            "differs",
-            question.not_tested or ("the difference is within the margin" if within_margin else None),
-        )
+        verdict = "differs"
+        note = question.not_tested or ("the difference is within the margin" if within_margin else None)
     elif question.not_tested:
         note = f"not tested, since {question.not_tested}"
     elif within_margin:
@@ -146,9 +159,7 @@ def _contrast(question: Question, estimate: Estimate, p_adjusted: float, units: 
     return Contrast(
         baseline=question.baseline,
         arm=question.arm,
-        difference=estimate.difference,
-        interval=estimate.interval,
-        p=estimate.p,
+        **estimate._asdict(),
         p_adjusted=p_adjusted,
         verdict=verdict,
         tested=verdict == "differs" or not question.not_tested,

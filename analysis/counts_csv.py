@@ -7,10 +7,11 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from analysis.comparison import Counts
-from analysis.design import Arm, Design
-from analysis.experiment_folder import Check
+from analysis.design import Arm, Check, Design
+from analysis.wording import listed
 from swarm.errors import SwarmError
 from swarm.stats.rates import Count
 
@@ -39,8 +40,7 @@ class CountsTable:
     scripted: bool = False
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(NamedTuple):
     line: int
     block: str
     arm: str
@@ -100,7 +100,8 @@ def _collect(rows: Iterator[_Row]) -> CountsTable:
     counts: dict[tuple[int, str], Count] = {}
     notes = []
     for row in rows:
-        if {row.block.lower(), row.arm.lower()} & _TOTALS or _is_remark(row):
+        is_remark = not (row.failures or row.requests) and not (row.block and row.arm)
+        if is_remark or {row.block.lower(), row.arm.lower()} & _TOTALS:
             notes.append(f"Line {row.line} was left out: it is a total or a remark.")
             continue
         if not row.arm or row.block.lower() in _MISSING:
@@ -123,10 +124,6 @@ def _collect(rows: Iterator[_Row]) -> CountsTable:
     return CountsTable(Design(arms=[Arm(name=name) for name in arms.values()], blocks=len(blocks)), counts, notes)
 
 
-def _is_remark(row: _Row) -> bool:
-    return not (row.failures or row.requests) and not (row.block and row.arm)
-
-
 def _gaps(blocks: list[str], arms: list[str], counts: Counts) -> list[str]:
     if len(arms) < 2:
         raise ValueError(f"it has {'one arm' if arms else 'no rows'}. A comparison needs a baseline and another arm.")
@@ -137,8 +134,7 @@ def _gaps(blocks: list[str], arms: list[str], counts: Counts) -> list[str]:
                 f"no block has counts for both {arm!r} and the baseline, {arms[0]!r}. Arms are compared within blocks."
             )
         if lacking := [name for block, name in enumerate(blocks) if (block, arm) not in counts]:
-            shown = ", ".join(lacking[:10]) + (", ..." if len(lacking) > 10 else "")
-            notes.append(f"{arm} has no counts in block {shown}. Its comparisons use the other blocks.")
+            notes.append(f"{arm} has no counts in block {listed(lacking)}. Its comparisons use the other blocks.")
     return notes
 
 

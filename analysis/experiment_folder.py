@@ -14,18 +14,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
 
-from analysis.design import Design
+from analysis.design import Check, Design
 from swarm.errors import SwarmError
+from swarm.importers.experiment import is_experiment as is_experiment
 
 FORMAT = 1
 MANIFEST = "experiment.json"
 JOURNAL = "journal.jsonl"
 _LOCK = ".lock"
 _PARTIAL_MANIFEST = ".experiment.json.partial"
+
+Stored = TypeVar("Stored")
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,22 +46,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """A digest of the settings that the design does not show. A folder is resumed only under the same one."""
 
 
-class Check(msgspec.Struct, frozen=True, kw_only=True, tag="check"):
-    """What an arm makes of one fixed history. Digests are kept so that any two arms can be compared."""
-
-    arm: str
-    request_digest: str
-    """Of the request body, less what differs for no reason of the arm's, such as a random cache key."""
-    prompt_digest: str | None = None
-    """Of `prompt_token_ids`. None if the server does not give them."""
-    prompt_tokens: int | None = None
-    reasoning_dropped: bool = False
-    """The request held earlier reasoning, and the prompt did not."""
-    peak_requests: int | None = None
-    """The most that the arm had in flight at once. The analysis fills it in from the runs."""
-
-
-class Load(msgspec.Struct, frozen=True, kw_only=True):
+class Load(msgspec.Struct, frozen=True):
     """Requests in the server during one run, sampled from its /metrics."""
 
     samples: int
@@ -67,7 +56,7 @@ class Load(msgspec.Struct, frozen=True, kw_only=True):
     peak_waiting: float
 
 
-class FinishedRun(msgspec.Struct, frozen=True, kw_only=True, tag="run"):
+class FinishedRun(msgspec.Struct, frozen=True, tag="run"):
     """A run that counts."""
 
     block: int
@@ -110,6 +99,29 @@ class ExperimentFolder:
     stop: Stop | None = None
     unreadable_lines: int = 0
 
+    @property
+    def is_finished(self) -> bool:
+        design = self.manifest.design
+        return bool(self.stop) or len(self.runs) == design.blocks * len(design.arms)
+
+    def new_run_folder(self, block: int, arm: str) -> str:
+        """A relative path that no earlier try has used. It is not created."""
+        number = [known.name for known in self.manifest.design.arms].index(arm)
+        names = (f"runs/block{block:03}-arm{number:02}-try{attempt}" for attempt in itertools.count(1))
+        return next(name for name in names if not (self.path / name).exists())
+
+    def record(self, event: Event) -> None:
+        """Append the event, and return once it is on the disk. Only for a folder from `write_experiment`."""
+        with (self.path / JOURNAL).open("a+b") as journal:
+            if journal.tell():
+                journal.seek(-1, os.SEEK_END)
+                if journal.read(1) != b"\n":  # A kill or a full disk tore the last line.
+                    journal.write(b"\n")
+            journal.write(msgspec.json.encode(event) + b"\n")
+            journal.flush()
+            os.fsync(journal.fileno())
+        self.apply(event)
+
     def apply(self, event: Event) -> None:
         match event:
             case Check():
@@ -120,10 +132,6 @@ class ExperimentFolder:
                 self.failures.append(event)
             case Stop():
                 self.stop = event
-
-
-def is_experiment(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
 
 
 def read_experiment(path: Path) -> ExperimentFolder:
@@ -146,37 +154,8 @@ def read_experiment(path: Path) -> ExperimentFolder:
     return folder
 
 
-class ExperimentWriter:
-    """Appends to a locked folder. Get one from `write_experiment`."""
-
-    def __init__(self, folder: ExperimentFolder) -> None:
-        self.folder = folder
-        """Always up to date with what was recorded, before a resume too."""
-
-    def is_done(self, block: int, arm: str) -> bool:
-        return (block, arm) in self.folder.runs
-
-    def new_run_folder(self, block: int, arm: str) -> str:
-        """A relative path that no earlier try has used. It is not created."""
-        number = [known.name for known in self.folder.manifest.design.arms].index(arm)
-        names = (f"runs/block{block:03}-arm{number:02}-try{attempt}" for attempt in itertools.count(1))
-        return next(name for name in names if not (self.folder.path / name).exists())
-
-    def record(self, event: Event) -> None:
-        """Append the event, and return once it is on the disk."""
-        with (self.folder.path / JOURNAL).open("a+b") as journal:
-            if journal.tell():
-                journal.seek(-1, os.SEEK_END)
-                if journal.read(1) != b"\n":  # A kill or a full disk tore the last line.
-                    journal.write(b"\n")
-            journal.write(msgspec.json.encode(event) + b"\n")
-            journal.flush()
-            os.fsync(journal.fileno())
-        self.folder.apply(event)
-
-
 @contextmanager
-def write_experiment(path: Path, manifest: Manifest) -> Iterator[ExperimentWriter]:
+def write_experiment(path: Path, manifest: Manifest) -> Iterator[ExperimentFolder]:
     """Start an experiment in an empty folder, or resume the same one. One command at a time may do so."""
     path.mkdir(parents=True, exist_ok=True)
     if not is_experiment(path) and {entry.name for entry in path.iterdir()} - {_LOCK, _PARTIAL_MANIFEST}:
@@ -191,7 +170,7 @@ def write_experiment(path: Path, manifest: Manifest) -> Iterator[ExperimentWrite
         folder = read_experiment(path)
         if (folder.manifest.design, folder.manifest.fingerprint) != (manifest.design, manifest.fingerprint):
             raise SwarmError(f"{path} holds an experiment with another plan. Restore that plan, or choose a new --out.")
-        yield ExperimentWriter(folder)
+        yield folder
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
@@ -210,11 +189,13 @@ class _Versioned(msgspec.Struct):
 def _read_manifest(file: Path) -> Manifest:
     if not file.is_file():
         raise SwarmError(f"{file.parent} is not an experiment: it has no {MANIFEST}.")
+    if (version := read_json(file, _Versioned).format) > FORMAT:
+        raise SwarmError(f"{file} has format {version}, and this release reads up to {FORMAT}. Upgrade swarm.")
+    return read_json(file, Manifest)
+
+
+def read_json(file: Path, kind: type[Stored]) -> Stored:
     try:
-        text = file.read_text(encoding="utf-8-sig")
-        version = msgspec.json.decode(text, type=_Versioned).format
-        if version > FORMAT:
-            raise SwarmError(f"{file} has format {version}, and this release reads up to {FORMAT}. Upgrade swarm.")
-        return msgspec.json.decode(text, type=Manifest)
+        return msgspec.json.decode(file.read_text(encoding="utf-8-sig"), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise SwarmError(f"{file} is damaged: {error}") from None

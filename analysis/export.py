@@ -8,18 +8,15 @@ sample.json                      one run's timeline, and one failure of each cau
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from analysis.experiment_folder import JOURNAL, is_experiment, write_manifest
-from analysis.outcomes import THINK_ONLY_STOPS
+from analysis.experiment_folder import JOURNAL, is_experiment, read_json, write_manifest
 from analysis.study import Study
-from analysis.tally import AttemptKind, Example, RunFacts, RunTally, Timeline
-from swarm.diagnose import Cause, Symptom
+from analysis.tally import THINK_ONLY_STOPS, AttemptKind, Example, RunFacts, RunTally, Timeline
 from swarm.errors import SwarmError, UsageError
 
 RUNS = "runs.csv"
@@ -32,22 +29,13 @@ Row = TypeVar("Row", bound=msgspec.Struct)
 
 
 class RunRow(RunFacts, kw_only=True):
-    block: int
-    arm: str
     failures: int
     requests: int
-    engine_version: str | None = None
 
 
-class OutcomeRow(msgspec.Struct, kw_only=True):
+class OutcomeRow(AttemptKind, frozen=True, kw_only=True):
     block: int
     arm: str
-    first: bool
-    symptom: Symptom
-    cause: Cause
-    think_only_stop: bool
-    foreign_ids: bool | None = None
-    ids_name_functions: bool = True
     attempts: Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -58,21 +46,15 @@ class _Sample(msgspec.Struct, kw_only=True):
 
 
 def run_rows(study: Study) -> list[RunRow]:
-    rows = []
-    for run in study.runs:
-        failures, requests = THINK_ONLY_STOPS.count(run)
-        facts: dict[str, Any] = msgspec.structs.asdict(run.facts) | {"engine_version": run.engine_version}
-        rows.append(RunRow(block=run.block, arm=run.arm, failures=failures, requests=requests, **facts))
-    return _in_order(rows, study)
+    return [_convert(run, RunRow, **THINK_ONLY_STOPS.count(run)._asdict()) for run in _in_order(study)]
 
 
 def outcome_rows(study: Study) -> list[OutcomeRow]:
-    rows = [
-        OutcomeRow(block=run.block, arm=run.arm, attempts=attempts, **kind._asdict())
-        for run in study.runs
+    return [
+        _convert(kind, OutcomeRow, block=run.block, arm=run.arm, attempts=attempts)
+        for run in _in_order(study)
         for kind, attempts in run.kinds.most_common()
     ]
-    return _in_order(rows, study)
 
 
 def columns_of(kind: type[msgspec.Struct]) -> list[str]:
@@ -103,36 +85,28 @@ def write_export(study: Study, path: Path) -> None:
 def read_export(path: Path, study: Study) -> None:
     """Fill in a study whose manifest and journal have been read."""
     finished = study.experiment.runs if study.experiment else {}
-    runs = {}
-    for row in _read_rows(path / RUNS, RunRow):
-        facts = RunFacts(**{name: getattr(row, name) for name in RunFacts.__struct_fields__})
-        runs[row.block, row.arm] = RunTally(
-            block=row.block, arm=row.arm, kinds=Counter(), facts=facts, engine_version=row.engine_version
-        )
+    runs = {(row.block, row.arm): _convert(row, RunTally) for row in _read_rows(path / RUNS, RunRow)}
     outcomes = list(_read_rows(path / OUTCOMES, OutcomeRow))
     if runs.keys() != finished.keys() or any((row.block, row.arm) not in runs for row in outcomes):
         raise SwarmError(f"The files in {path} do not list the same runs. Export the experiment again.")
     for outcome in outcomes:
-        kind = AttemptKind(*(getattr(outcome, name) for name in AttemptKind._fields))
-        runs[outcome.block, outcome.arm].kinds[kind] += outcome.attempts
+        runs[outcome.block, outcome.arm].kinds[_convert(outcome, AttemptKind)] += outcome.attempts
     for key, run in finished.items():
         runs[key].server_load = run.load
         study.runs.append(runs[key])
-    try:
-        sample = msgspec.json.decode((path / SAMPLE).read_text(encoding="utf-8-sig"), type=_Sample)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise SwarmError(f"{path / SAMPLE} is damaged: {error}") from None
+    sample = read_json(path / SAMPLE, _Sample)
     study.notes, study.timeline = sample.notes, sample.timeline
     study.examples = {example.cause: example for example in sample.examples}
 
 
-_Keyed = TypeVar("_Keyed", RunRow, OutcomeRow)
+def _convert(source: msgspec.Struct, kind: type[Row], **more: Any) -> Row:
+    """A `kind` of the fields that it shares with `source`."""
+    return kind(**{name: getattr(source, name) for name in kind.__struct_fields__ if hasattr(source, name)}, **more)
 
 
-def _in_order(rows: list[_Keyed], study: Study) -> list[_Keyed]:
+def _in_order(study: Study) -> list[RunTally]:
     """The baseline comes first, as in any counts file."""
-    places = {arm.name: place for place, arm in enumerate(study.design.arms)}
-    return sorted(rows, key=lambda row: (places[row.arm], row.block))
+    return [run for runs in study.runs_by_arm().values() for run in sorted(runs, key=lambda run: run.block)]
 
 
 def _write_rows(file: Path, kind: type[Row], rows: Sequence[Row]) -> None:

@@ -1,13 +1,12 @@
 """What a plan can detect, before it is run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.design import Design
-from analysis.questions import Question, deciding_questions
+from analysis.design import Design, deciding_questions
 from swarm.stats.betting import e_value, wealth
 from swarm.stats.sign_flip import smallest_p
 from swarm.stats.simulation import Swarm
@@ -24,88 +23,49 @@ _MOST_RUNS_A_SIDE = 16
 _MOST_AGENTS = 64
 
 
-@dataclass(frozen=True)
-class UnitPower:
-    """The power for the contrasts that share a unit of analysis."""
-
-    subject: str
-    units: int
-    unit: str
-    blocks_needed: int
-    """The fewest with which one such contrast can be significant at all."""
-    reachable: bool
-    smallest_drop: float | None
-    """From the assumed rate. None if even a drop to zero would too often be missed."""
-
-
-@dataclass(frozen=True)
+@dataclass
 class PlanPower:
-    reaches: tuple[UnitPower, ...]
-    rate: float
-
-    @property
-    def can_reach_significance(self) -> bool:
-        return bool(self.reaches) and all(reach.reachable for reach in self.reaches)
-
-    @property
-    def blocks_needed(self) -> int:
-        return max((reach.blocks_needed for reach in self.reaches), default=0)
-
-    @property
-    def smallest_drop(self) -> float | None:
-        """The smallest that every contrast can detect."""
-        drops = [reach.smallest_drop for reach in self.reaches if reach.smallest_drop is not None]
-        return max(drops) if drops and len(drops) == len(self.reaches) else None
-
-    def lines(self) -> list[str]:
-        return [
-            f"Smallest detectable effect {reach.subject} ({reach.units} {reach.unit}s): a drop of "
-            f"{100 * reach.smallest_drop:.1f} points from an assumed rate of {self.rate:.0%}, at {POWER:.0%} power."
-            for reach in self.reaches
-            if reach.smallest_drop is not None
-        ]
-
-    def warnings(self) -> list[str]:
-        if not self.reaches:
-            return ["This plan can never reach significance: it has nothing to compare with the baseline."]
-        return [self._warning(reach) for reach in self.reaches if reach.smallest_drop is None]
-
-    def _warning(self, reach: UnitPower) -> str:
-        if reach.reachable:
-            return (
-                f"Even a drop from {self.rate:.0%} to zero would be found less than {POWER:.0%} of the time "
-                f"{reach.subject}. Add blocks or agents."
-            )
-        return (
-            f"This plan can never reach significance {reach.subject}, whatever the effect: "
-            f"it needs at least {reach.blocks_needed} blocks."
-        )
+    smallest_drop: float | None = 0.0
+    """The smallest that every contrast can detect. None if even a drop to zero would too often be missed."""
+    blocks_needed: int = 0
+    """The fewest with which each kind of contrast can be significant at all."""
+    can_reach_significance: bool = True
+    lines: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
-def plan_power(design: Design, requests_per_run: int, agents: int = 12, rate: float = ASSUMED_RATE) -> PlanPower:
+def plan_power(design: Design, requests_per_run: int, agents: int = 12) -> PlanPower:
     """Simulate the plan's own test on clustered runs, for one real effect that must pass Holm's first step."""
-    questions = deciding_questions(design, {})
+    if not (questions := deciding_questions(design, {})):
+        warning = "This plan can never reach significance: it has nothing to compare with the baseline."
+        return PlanPower(None, can_reach_significance=False, warnings=[warning])
     swarm = Swarm(agents=min(agents, _MOST_AGENTS), steps=max(1, round(requests_per_run / agents)))
-    by_size: dict[int, Question] = {}
+    test, power = _Test(design.alpha / len(questions), design.early_stop), PlanPower()
+    fewest_pairs: dict[int, int] = {}
     for question in sorted(questions, key=lambda question: len(question.pairs)):
-        by_size.setdefault(design.blocks_per_group if question.unit == "group" else 1, question)
-    reaches = []
-    for size, question in sorted(by_size.items()):
-        units = -(-design.blocks // size)
-        test = _Test(design.alpha / len(questions), design.early_stop)
-        needed = test.units_needed()
-        shape = min(units, _MOST_UNITS), min(size * len(question.pairs), _MOST_RUNS_A_SIDE)
-        reaches.append(
-            UnitPower(
-                subject="between engines" if size > 1 else "between arms",
-                units=units,
-                unit="group" if size > 1 else "block",
-                blocks_needed=needed * size,
-                reachable=units >= needed,
-                smallest_drop=_smallest_drop(test, swarm, rate, shape) if units >= needed else None,
+        fewest_pairs.setdefault(design.blocks_per_group if question.unit == "group" else 1, len(question.pairs))
+    for size, pairs in sorted(fewest_pairs.items()):
+        subject, unit = ("between engines", "group") if size > 1 else ("between arms", "block")
+        units, needed, drop = -(-design.blocks // size), test.units_needed(), None
+        power.blocks_needed = needed * size
+        if units < needed:
+            power.can_reach_significance = False
+            power.warnings.append(
+                f"This plan can never reach significance {subject}, whatever the effect: "
+                f"it needs at least {power.blocks_needed} blocks."
             )
-        )
-    return PlanPower(tuple(reaches), rate)
+        elif drop := _smallest_drop(test, swarm, min(units, _MOST_UNITS), min(size * pairs, _MOST_RUNS_A_SIDE)):
+            power.lines.append(
+                f"Smallest detectable effect {subject} ({units} {unit}s): a drop of {100 * drop:.1f} points "
+                f"from an assumed rate of {ASSUMED_RATE:.0%}, at {POWER:.0%} power."
+            )
+        else:
+            power.warnings.append(
+                f"Even a drop from {ASSUMED_RATE:.0%} to zero would be found less than {POWER:.0%} of the time "
+                f"{subject}. Add blocks or agents."
+            )
+        power.smallest_drop = max(drop, power.smallest_drop) if drop and power.smallest_drop is not None else None
+    return power
 
 
 @dataclass(frozen=True)
@@ -130,12 +90,11 @@ class _Test:
         return np.asarray(2 * as_extreme / (1 + len(subsets)) <= self.alpha)
 
 
-def _smallest_drop(test: _Test, swarm: Swarm, rate: float, shape: tuple[int, int]) -> float | None:
-    """`shape` is the units, and the runs on each side of one."""
-    random = np.random.default_rng(0)
+def _smallest_drop(test: _Test, swarm: Swarm, units: int, runs_a_side: int) -> float | None:
+    random, rate = np.random.default_rng(0), ASSUMED_RATE
 
     def rates_of_units(expected: float) -> NDArray[np.float64]:
-        failures = swarm.failures(np.full((_EXPERIMENTS, *shape), expected), random)
+        failures = swarm.failures(np.full((_EXPERIMENTS, units, runs_a_side), expected), random)
         return np.asarray(failures.mean(axis=-1) / swarm.requests)
 
     baseline = rates_of_units(rate)

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from analysis.circumstances import circumstances
+from analysis.comparison import reason_to_stop
 from analysis.counts_csv import CountsTable, read_counts
 from analysis.design import Arm, Design
-from analysis.experiment_folder import ExperimentFolder, FinishedRun, is_experiment, read_experiment
+from analysis.experiment_folder import ExperimentFolder, FinishedRun, Stop, is_experiment, read_experiment
 from analysis.export import is_export, read_export
-from analysis.outcomes import OUTCOMES, THINK_ONLY_STOPS
-from analysis.repeat import repeat_command
+from analysis.provenance import circumstances, repeat_command
 from analysis.study import Study
-from analysis.tally import FAULTS, Reading, RunTally, read_recording
+from analysis.tally import FAULTS, OUTCOMES, THINK_ONLY_STOPS, RunReading, RunTally
 from swarm.diagnose import Decoder
 from swarm.errors import SwarmError, UsageError
 from swarm.importers.detect import open_recordings
@@ -30,9 +29,7 @@ def open_study(path: Path, decoder: Decoder | None = None) -> Study:
         return _study_of_recordings(path, decoder)
     folder = read_experiment(path)
     manifest = folder.manifest
-    study = Study(
-        name=manifest.name, kind="experiment", design=manifest.design, command=manifest.command, experiment=folder
-    )
+    study = Study(manifest.name, "experiment", manifest.design, manifest.command, experiment=folder)
     if not folder.runs:
         raise SwarmError(f"{path} has no finished run yet. To resume it: {manifest.command}")
     if is_export(path):
@@ -61,13 +58,31 @@ def recordings_of(path: Path) -> Iterator[tuple[int, str, Recording]]:
         raise SwarmError(f"{path} is a compact export. Single attempts are only in the experiment's own folder.")
     if is_experiment(path):
         for run in read_experiment(path).runs.values():
-            yield run.block, run.arm, open_finished_run(path, run)
+            yield run.block, run.arm, _open_finished_run(path, run)
     else:
         for block, recording in enumerate(joined(open_recordings(path))):
             yield block, recording.info.kind, recording
 
 
-def open_finished_run(experiment: Path, run: FinishedRun) -> Recording:
+class EarlyStop:
+    """Watches an experiment that is being written. Each run folder is read once."""
+
+    def __init__(self, folder: ExperimentFolder) -> None:
+        self._folder = folder
+        self._tallies: dict[tuple[int, str], RunTally] = {}
+
+    def check(self) -> Stop | None:
+        """Call it after each whole group of blocks."""
+        folder, design = self._folder, self._folder.manifest.design
+        if not design.early_stop or folder.is_finished:
+            return None
+        for key in folder.runs.keys() - self._tallies.keys():
+            self._tallies[key] = RunReading(_open_finished_run(folder.path, folder.runs[key]), *key).tally
+        reason = reason_to_stop(design, THINK_ONLY_STOPS.counts(self._tallies.values()), folder.checks)
+        return Stop(blocks=len({block for block, _ in folder.runs}), reason=reason) if reason else None
+
+
+def _open_finished_run(experiment: Path, run: FinishedRun) -> Recording:
     if not is_run_folder(experiment / run.folder):
         raise SwarmError(f"{experiment / run.folder} is missing or not a run folder, though the journal counts it.")
     return open_run(experiment / run.folder)
@@ -75,8 +90,8 @@ def open_finished_run(experiment: Path, run: FinishedRun) -> Recording:
 
 def _add_runs(study: Study, folder: ExperimentFolder, decoder: Decoder | None) -> None:
     for run in folder.runs.values():
-        recording = open_finished_run(folder.path, run)
-        reading = read_recording(recording, run.block, run.arm, decoder)
+        recording = _open_finished_run(folder.path, run)
+        reading = RunReading(recording, run.block, run.arm, decoder)
         reading.tally.engine_version = run.engine_version or reading.tally.engine_version
         reading.tally.server_load = run.load
         _add(study, reading, [f"{run.folder}: {note}" for note in recording.notes])
@@ -84,17 +99,14 @@ def _add_runs(study: Study, folder: ExperimentFolder, decoder: Decoder | None) -
 
 def _study_of_recordings(path: Path, decoder: Decoder | None) -> Study:
     recordings = list(joined(open_recordings(path)))
-    if not recordings:
-        raise SwarmError(f"{path} holds no attempts.")
-    info = recordings[0].info
+    info = recordings[0].info if recordings else RunInfo()
     arm = Arm(name=info.kind, scripted=any(found.info.scripted for found in recordings), model=info.model or "")
     design = Design(arms=[arm], blocks=len(recordings))
     command = repeat_command(info if len(recordings) == 1 else RunInfo(), path)
-    name, location = printable(path.resolve().name), printable(str(path))
-    study = Study(name=name, kind=info.kind, design=design, command=printable(command), location=location)
+    study = Study(printable(path.resolve().name), info.kind, design, printable(command), printable(str(path)))
     study.circumstances = circumstances([recording.info for recording in recordings])
     for block, recording in enumerate(recordings):
-        reading = read_recording(recording, block, arm.name, decoder)
+        reading = RunReading(recording, block, arm.name, decoder)
         _add(study, reading, recording.notes)
         if len(recordings) == 1:
             study.by_agent, study.tables = list(reading.by_agent.values()), recording.tables
@@ -103,7 +115,7 @@ def _study_of_recordings(path: Path, decoder: Decoder | None) -> Study:
     return study
 
 
-def _add(study: Study, reading: Reading, notes: list[str]) -> None:
+def _add(study: Study, reading: RunReading, notes: list[str]) -> None:
     """The timeline is of the first run with a failure, the baseline's if it has one."""
 
     def interest(run: RunTally) -> tuple[bool, bool]:

@@ -2,20 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 
-from analysis.comparison import Comparison, compare_counts
-from analysis.design import Design
-from analysis.experiment_folder import Check, ExperimentFolder
-from analysis.outcomes import THINK_ONLY_STOPS, Outcome
-from analysis.tally import Example, RunTally, Timeline
+from analysis.comparison import Comparison, Contrast, compare_counts
+from analysis.design import Check, Design
+from analysis.experiment_folder import ExperimentFolder
+from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, Example, Outcome, RunTally, Timeline, engine_versions
 from swarm.diagnose import INFRASTRUCTURE, Cause
 from swarm.record import Table
 from swarm.stats.rates import Count, clustered_interval
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Study:
     """Plain recordings are a study of one arm, with a block for each."""
 
@@ -54,7 +54,7 @@ class Study:
         checks = dict(self.experiment.checks) if self.experiment else {}
         for arm, runs in self.runs_by_arm().items():
             if arm in checks:
-                peak = max(run.facts.peak_requests or 0 for run in runs)
+                peak = max(run.peak_requests or 0 for run in runs)
                 checks[arm] = msgspec.structs.replace(checks[arm], peak_requests=peak or None)
         return checks
 
@@ -66,12 +66,22 @@ class Study:
             comparison.rates[0] = msgspec.structs.replace(comparison.rates[0], interval=interval)
         return comparison
 
+    @cached_property
+    def comparisons(self) -> dict[str, Comparison]:
+        return {name: self.compare(outcome) for name, outcome in OUTCOMES.items()}
+
+    def deciding_contrasts(self, outcome: str) -> dict[str, Contrast]:
+        """The one family on which the verdict rests, by arm."""
+        comparison = self.comparisons[outcome]
+        family = comparison.main_effects if self.design.kind == "factorial" else comparison.contrasts
+        return {contrast.arm: contrast for contrast in family}
+
     def caveats(self) -> list[str]:
         """What a reader of the numbers must know."""
         caveats = [*self._progress(), *self.notes]
         if unanswered := sum(run.total(lambda kind: kind.symptom in INFRASTRUCTURE) for run in self.runs):
             caveats.append(f"Left out of every rate: {unanswered:,} attempt(s) that got an HTTP error or were cut.")
-        if slow := sum(run.facts.client_bottleneck for run in self.runs):
+        if slow := sum(run.client_bottleneck for run in self.runs):
             caveats.append(f"The client was the bottleneck in {slow} run(s), so the load was lower than planned.")
         if self.by_agent:
             caveats.append("This is one run. Its interval allows for agents that differ, but not for runs that do.")
@@ -94,6 +104,6 @@ class Study:
         if failures := self.experiment.failures:
             lines.append(f"Left out of every rate: {len(failures)} run(s) spoilt by infrastructure failures.")
         for arm, runs in self.runs_by_arm().items():
-            if len(versions := sorted({run.engine_version for run in runs if run.engine_version})) > 1:
+            if len(versions := engine_versions(runs)) > 1:
                 lines.append(f"The arm {arm} ran on more than one engine version: {', '.join(versions)}.")
         return lines

@@ -1,8 +1,4 @@
-"""The public Python API: any experiment, export, run or imported record as pandas tables.
-
->>> results = load("out/lab")
->>> results.contrasts()
-"""
+"""Any experiment, export, run or imported record as pandas tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -16,22 +12,16 @@ from matplotlib.figure import Figure
 
 from analysis.comparison import Comparison, Contrast, Rate
 from analysis.export import OutcomeRow, RunRow, columns_of, outcome_rows, run_rows
-from analysis.outcomes import OUTCOMES, THINK_ONLY_STOPS
 from analysis.plots import DESCRIPTIONS, draw
 from analysis.report.document import issue_markdown
 from analysis.report.findings import Findings, find
 from analysis.sources import open_study, recordings_of
+from analysis.tally import OUTCOMES, THINK_ONLY_STOPS
 from swarm.diagnose import judge_recording
 from swarm.errors import UsageError
 from swarm.validation import suggest
 
-__all__ = ["Results", "load"]
-
 _PRIMARY = THINK_ONLY_STOPS.name
-_ATTEMPT_COLUMNS = (
-    *("block", "arm", "agent", "step", "retry", "started", "seconds"),
-    *("symptom", "cause", "finish_reason", "think_only_stop", "prompt_tokens", "completion_tokens"),
-)
 
 
 def load(path: str | PathLike[str]) -> "Results":
@@ -65,7 +55,7 @@ class Results:
 
     def attempts(self) -> pd.DataFrame:
         """A row for each attempt. A compact export has none."""
-        frame = pd.DataFrame(self._attempt_rows(), columns=list(_ATTEMPT_COLUMNS))
+        frame = pd.DataFrame(self._attempt_rows())
         frame["started"] = pd.to_datetime(frame["started"].astype(float), unit="s", utc=True)
         return frame
 
@@ -95,8 +85,7 @@ class Results:
     def plot(self, name: str) -> Figure | None:
         """`rates`, `effects`, `causes`, `concurrency` or `timeline`. None if there is nothing to draw."""
         _require(name, DESCRIPTIONS, "plot")
-        outcome = self._findings.deciding_outcome
-        return draw(name, self._study, outcome, self._comparison(outcome))
+        return draw(name, self._study, self._findings.deciding_outcome)
 
     @cached_property
     def _findings(self) -> Findings:
@@ -104,18 +93,24 @@ class Results:
 
     def _comparison(self, outcome: str) -> Comparison:
         _require(outcome, OUTCOMES, "outcome")
-        return self._findings.outcomes[outcome]
+        return self._study.comparisons[outcome]
 
-    def _attempt_rows(self) -> Iterator[tuple[object, ...]]:
+    def _attempt_rows(self) -> Iterator[dict[str, object]]:
         for block, arm, recording in recordings_of(self._path):
             for judged in judge_recording(recording):
-                attempt, reply = judged.attempt, judged.attempt.reply
-                times = (attempt.started, attempt.ended - attempt.started) if attempt.started else (None, None)
-                yield (
-                    *(block, arm, attempt.agent, attempt.step, attempt.retry, *times),
-                    *(judged.verdict.symptom, judged.verdict.cause, reply.finish_reason, judged.is_think_only_stop),
-                    *(reply.usage.prompt_tokens, reply.usage.completion_tokens),
-                )
+                attempt, verdict, reply = judged.attempt, judged.verdict, judged.attempt.reply
+                yield {
+                    **{"block": block, "arm": arm} | _fields(attempt, "agent", "step", "retry"),
+                    "started": attempt.started or None,
+                    "seconds": attempt.ended - attempt.started if attempt.started else None,
+                    **_fields(verdict, "symptom", "cause") | _fields(reply, "finish_reason"),
+                    "think_only_stop": judged.is_think_only_stop,
+                    **_fields(reply.usage, "prompt_tokens", "completion_tokens"),
+                }
+
+
+def _fields(source: object, *names: str) -> dict[str, object]:
+    return {name: getattr(source, name) for name in names}
 
 
 def _require(name: str, known: Iterable[str], what: str) -> None:

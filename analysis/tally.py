@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
+from analysis.comparison import Counts
 from analysis.experiment_folder import Load
 from swarm.diagnose import INFRASTRUCTURE, Cause, Decoder, JudgedAttempt, Symptom, judge_recording
 from swarm.diagnose.verdicts import recorded_dialect
@@ -23,17 +26,17 @@ FAULTS: frozenset[Symptom] = frozenset(
 )
 """The reply ended normally, and yet is of no use or not what the model wrote."""
 MOST_SPANS = 10_000
-# Requests are large, so only this many of a run's failures of each cause have theirs read.
-_MOST_HISTORIES = 300
-_MOST_HEALTHY_HISTORIES = 40
-_SWAYED_BY_IDS: frozenset[Cause] = frozenset({"bad_call_id", "eos_after_think", "eos_in_think", "unknown"})
+# Requests are large, so a run has only so many read, of the healthy and of each cause that ids can sway.
+_HISTORIES = {"none": 40, "bad_call_id": 300, "eos_after_think": 300, "eos_in_think": 300, "unknown": 300}
 # A quote inside a JSON string is escaped, so this matches keys only.
 _FOREIGN_ID = re.compile(rb'call_id"\s*:\s*"(?!functions\.[^":]+:\d+")')
 _ID_THAT_NAMES = re.compile(rb'call_id"\s*:\s*"functions[._]')
 _EXAMPLE_CHARACTERS = 1200
 
+Key = TypeVar("Key")
 
-class AttemptKind(NamedTuple):
+
+class AttemptKind(msgspec.Struct, frozen=True, kw_only=True):
     """What attempts are counted by."""
 
     first: bool
@@ -41,7 +44,7 @@ class AttemptKind(NamedTuple):
     symptom: Symptom
     cause: Cause
     think_only_stop: bool
-    foreign_ids: bool | None
+    foreign_ids: bool | None = None
     """Whether the history held a call id that is not in Kimi K2's form. None where it was not read."""
     ids_name_functions: bool = True
     """False where the model is not known to be one whose call ids name the function. Its ids are no suspects."""
@@ -55,6 +58,8 @@ class AttemptKind(NamedTuple):
 class RunFacts(msgspec.Struct, kw_only=True):
     """What is known of a run besides its attempts."""
 
+    block: int
+    arm: str
     agents_completed: int = 0
     agents_lost: int = 0
     peak_requests: int | None = None
@@ -65,16 +70,16 @@ class RunFacts(msgspec.Struct, kw_only=True):
     """Billed for all attempts. None if the server did not say for one that it answered."""
     agent_seconds: float | None = None
     """From each agent's first request to its last reply, summed over the agents."""
-
-
-@dataclass(kw_only=True)
-class RunTally:
-    block: int
-    arm: str
-    kinds: Counter[AttemptKind]
-    facts: RunFacts
     engine_version: str | None = None
+
+
+class RunTally(RunFacts, kw_only=True):
+    kinds: Counter[AttemptKind] = msgspec.field(default_factory=Counter)
     server_load: Load | None = None
+
+    @property
+    def agents(self) -> Count:
+        return Count(self.agents_lost, self.agents_lost + self.agents_completed)
 
     def share(self, counted: Callable[[AttemptKind], bool]) -> Count:
         """Among the first attempts that were answered."""
@@ -84,6 +89,19 @@ class RunTally:
     def total(self, counted: Callable[[AttemptKind], bool]) -> int:
         """Among all attempts."""
         return sum(n for kind, n in self.kinds.items() if counted(kind))
+
+
+def count_by(runs: Iterable[RunTally], key: Callable[[AttemptKind], Key | None]) -> Counter[Key]:
+    """All attempts of the runs, less those whose key is None, in an order that does not depend on the runs' own."""
+    counts: Counter[Key] = Counter()
+    for kind, count in sorted((item for run in runs for item in run.kinds.items()), key=lambda item: item[0].cause):
+        if (found := key(kind)) is not None:
+            counts[found] += count
+    return counts
+
+
+def engine_versions(runs: Iterable[RunTally]) -> list[str]:
+    return sorted({run.engine_version for run in runs if run.engine_version})
 
 
 class TimelineSpan(msgspec.Struct, frozen=True, array_like=True):
@@ -97,7 +115,7 @@ class TimelineSpan(msgspec.Struct, frozen=True, array_like=True):
     think_only_stop: bool
 
 
-class Timeline(msgspec.Struct, frozen=True, kw_only=True):
+class Timeline(msgspec.Struct, frozen=True):
     """A run's first `MOST_SPANS` attempts, in seconds from the earliest."""
 
     block: int
@@ -119,111 +137,83 @@ class Example(msgspec.Struct, frozen=True, kw_only=True):
     received: str
 
 
-@dataclass(kw_only=True)
-class Reading:
+class RunReading:
     """All that one pass over a recording gives."""
 
-    tally: RunTally
-    timeline: Timeline
-    examples: dict[Cause, Example] = field(default_factory=dict)
-    by_agent: dict[str, Count] = field(default_factory=dict)
-    """Think-only stops among each agent's first attempts."""
-
-
-class _CostMeter:
-    def __init__(self) -> None:
-        self.tokens: int | None = 0
+    def __init__(self, recording: Recording, block: int, arm: str, decoder: Decoder | None = None) -> None:
+        self.tally = RunTally(block=block, arm=arm, generated_tokens=0, engine_version=recording.info.server_version)
+        self.examples: dict[Cause, Example] = {}
+        self.by_agent: dict[str, Count] = {}
+        """Think-only stops among each agent's first attempts."""
+        self._format = recorded_dialect(recording.info)
+        self._seen: Counter[Cause] = Counter()
+        self._spans: list[TimelineSpan] = []
         self._at_work: dict[str, tuple[float, float]] = {}
+        for judged in judge_recording(recording, decoder):
+            self._add(judged)
+        self._add_context(recording)
+        lost = [outcome.agent for outcome in recording.outcomes if not outcome.completed]
+        self.timeline = Timeline(block, arm, _from_zero(self._spans), lost)
 
-    def add(self, judged: JudgedAttempt) -> None:
-        attempt, billed = judged.attempt, judged.attempt.reply.usage.completion_tokens
-        if self.tokens is not None and judged.verdict.symptom not in INFRASTRUCTURE:
-            self.tokens = None if billed is None else self.tokens + billed
+    def _add(self, judged: JudgedAttempt) -> None:
+        attempt, kind, tally = judged.attempt, self._kind(judged), self.tally
+        tally.kinds[kind] += 1
+        if tally.generated_tokens is not None and kind.symptom not in INFRASTRUCTURE:
+            billed = attempt.reply.usage.completion_tokens
+            tally.generated_tokens = None if billed is None else tally.generated_tokens + billed
+        if judged.counts_as_first:
+            failures, requests = self.by_agent.get(attempt.agent, (0, 0))
+            self.by_agent[attempt.agent] = Count(failures + 1 if kind.think_only_stop else failures, requests + 1)
         if attempt.started:
             first, last = self._at_work.get(attempt.agent, (attempt.started, attempt.started))
             self._at_work[attempt.agent] = min(first, attempt.started), max(last, attempt.ended)
+        if attempt.started and len(self._spans) < MOST_SPANS:
+            times = attempt.started, max(attempt.started, attempt.ended)
+            self._spans.append(TimelineSpan(attempt.agent, *times, kind.first, kind.symptom, kind.think_only_stop))
+        if kind.is_faulty and kind.cause not in self.examples and not attempt.counted_as:
+            self.examples[kind.cause] = _example(judged, tally.arm)
 
-    @property
-    def seconds(self) -> float | None:
-        return round(sum(last - first for first, last in self._at_work.values()), 3) if self._at_work else None
+    def _kind(self, judged: JudgedAttempt) -> AttemptKind:
+        attempt, cause = judged.attempt, judged.verdict.cause
+        self._seen[cause] += 0 if attempt.counted_as else 1
+        foreign, named = _ids_of(attempt, self._format, reads_history=self._seen[cause] <= _HISTORIES.get(cause, 0))
+        return AttemptKind(
+            first=attempt.retry == 0,
+            symptom=judged.verdict.symptom,
+            cause=cause,
+            think_only_stop=judged.is_think_only_stop,
+            foreign_ids=foreign,
+            ids_name_functions=named,
+        )
 
-
-def read_recording(recording: Recording, block: int, arm: str, decoder: Decoder | None = None) -> Reading:
-    kinds: Counter[AttemptKind] = Counter()
-    seen: Counter[Cause] = Counter()
-    spans: list[TimelineSpan] = []
-    examples: dict[Cause, Example] = {}
-    by_agent: dict[str, Count] = {}
-    dialect, cost = recorded_dialect(recording.info), _CostMeter()
-    for judged in judge_recording(recording, decoder):
-        attempt, symptom, cause = judged.attempt, judged.verdict.symptom, judged.verdict.cause
-        first, stop = attempt.retry == 0, judged.is_think_only_stop
-        seen[cause] += not attempt.counted_as
-        most = _MOST_HEALTHY_HISTORIES if cause == "none" else _MOST_HISTORIES * (cause in _SWAYED_BY_IDS)
-        kind = AttemptKind(first, symptom, cause, stop, *_ids_of(attempt, dialect, reads_history=seen[cause] <= most))
-        kinds[kind] += 1
-        cost.add(judged)
-        if judged.counts_as_first:
-            failures, requests = by_agent.get(attempt.agent, (0, 0))
-            by_agent[attempt.agent] = Count(failures + stop, requests + 1)
-        if attempt.started and len(spans) < MOST_SPANS:
-            spans.append(
-                TimelineSpan(attempt.agent, attempt.started, max(attempt.started, attempt.ended), first, symptom, stop)
-            )
-        if kind.is_faulty and cause not in examples and not attempt.counted_as:
-            examples[cause] = _example(judged, arm)
-    lost = [outcome.agent for outcome in recording.outcomes if not outcome.completed]
-    return Reading(
-        tally=RunTally(
-            block=block,
-            arm=arm,
-            kinds=kinds,
-            facts=_facts(recording, cost),
-            engine_version=recording.info.server_version,
-        ),
-        timeline=Timeline(block=block, arm=arm, spans=_from_zero(spans), lost_agents=lost),
-        examples=examples,
-        by_agent=by_agent,
-    )
+    def _add_context(self, recording: Recording) -> None:
+        tally, agents = self.tally, Counter(outcome.completed for outcome in recording.outcomes if not outcome.lead)
+        tally.agents_completed, tally.agents_lost = agents[True], agents[False]
+        if load := recording.load:
+            tally.peak_requests, tally.mean_requests = load.peak_requests, round(load.mean_requests, 2)
+            tally.client_bottleneck = load.bottleneck
+        if self._at_work:
+            tally.agent_seconds = round(sum(last - first for first, last in self._at_work.values()), 3)
 
 
-def _ids_of(attempt: Attempt, dialect: Format | None, *, reads_history: bool) -> tuple[bool | None, bool]:
-    """The last two fields of an `AttemptKind`."""
-    dialect = dialect or detect_format(attempt.reply.model, attempt.generated if reads_history else None)
-    known = bool(dialect and any(form.id for form in dialect.calls))
-    if not reads_history or (dialect and not known):
-        return (False if reads_history else None), known
-    try:
-        exchange = attempt.exchange()
-    except SwarmError:
-        return None, known  # A damaged request does not spoil the verdict on its reply.
-    if not (exchange and exchange.request):
-        return None, known
-    # Where the model is not recognised, ids such as `functions_Read_0` give its family away.
-    known = known or bool(_ID_THAT_NAMES.search(exchange.request))
-    return known and bool(_FOREIGN_ID.search(exchange.request)), known
-
-
-def _facts(recording: Recording, cost: _CostMeter) -> RunFacts:
-    agents = Counter(outcome.completed for outcome in recording.outcomes if not outcome.lead)
-    load = recording.load
-    return RunFacts(
-        agents_completed=agents[True],
-        agents_lost=agents[False],
-        peak_requests=load.peak_requests if load else None,
-        mean_requests=round(load.mean_requests, 2) if load else None,
-        client_bottleneck=bool(load and load.bottleneck),
-        generated_tokens=cost.tokens,
-        agent_seconds=cost.seconds,
-    )
+def _ids_of(attempt: Attempt, format: Format | None, *, reads_history: bool) -> tuple[bool | None, bool]:
+    """Whether the history held a foreign id, and whether the model's ids name functions."""
+    format = format or detect_format(attempt.reply.model, attempt.generated if reads_history else None)
+    named = bool(format and any(form.id for form in format.calls))
+    if not reads_history or (format and not named):
+        return (False if reads_history else None), named
+    # A damaged request does not spoil the verdict on its reply.
+    with suppress(SwarmError):
+        if (exchange := attempt.exchange()) and exchange.request:
+            # Where the model is not recognised, ids such as `functions_Read_0` give its family away.
+            named = named or bool(_ID_THAT_NAMES.search(exchange.request))
+            return named and bool(_FOREIGN_ID.search(exchange.request)), named
+    return None, named
 
 
 def _from_zero(spans: list[TimelineSpan]) -> list[TimelineSpan]:
-    origin = min((span.started for span in spans), default=0.0)
-    return [
-        msgspec.structs.replace(span, started=round(span.started - origin, 4), ended=round(span.ended - origin, 4))
-        for span in spans
-    ]
+    zero = min((span.started for span in spans), default=0.0)
+    return [replace(span, started=round(span.started - zero, 4), ended=round(span.ended - zero, 4)) for span in spans]
 
 
 def _example(judged: JudgedAttempt, arm: str) -> Example:
@@ -241,3 +231,38 @@ def _example(judged: JudgedAttempt, arm: str) -> Example:
         generated=None if attempt.generated is None else printable(attempt.generated, _EXAMPLE_CHARACTERS),
         received="\n".join(f"{name}: {printable(value or '(none)', short)}" for name, value in received.items()),
     )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is counted in a run. The first in `OUTCOMES` is the primary one."""
+
+    name: str
+    label: str
+    among: str
+    count: Callable[[RunTally], Count]
+
+    @property
+    def title(self) -> str:
+        return f"{self.label.capitalize()}, as a share of {self.among}"
+
+    def counts(self, runs: Iterable[RunTally]) -> Counts:
+        return {(run.block, run.arm): count for run in runs if (count := self.count(run)).requests}
+
+
+def _retries(run: RunTally) -> Count:
+    """A retry after an infrastructure failure is left out with it."""
+    retries = run.total(lambda kind: not kind.first) - run.total(lambda kind: kind.symptom in INFRASTRUCTURE)
+    return Count(max(0, retries), run.total(lambda kind: kind.symptom not in INFRASTRUCTURE))
+
+
+def _of_first_attempts(name: str, label: str, counted: Callable[[AttemptKind], bool]) -> Outcome:
+    return Outcome(name, label, "first attempts", lambda run: run.share(counted))
+
+
+THINK_ONLY_STOPS = _of_first_attempts("think_only_stops", "think-only stops", lambda kind: kind.think_only_stop)
+FAULTY_REPLIES = _of_first_attempts("faulty_replies", "faulty replies", lambda kind: kind.is_faulty)
+TRUNCATED = _of_first_attempts("truncated", "truncated replies", lambda kind: kind.symptom == "truncated")
+RETRIES = Outcome("retries", "retries", "attempts", _retries)
+AGENTS_LOST = Outcome("agents_lost", "agents lost", "agents", lambda run: run.agents)
+OUTCOMES = {outcome.name: outcome for outcome in (THINK_ONLY_STOPS, FAULTY_REPLIES, TRUNCATED, RETRIES, AGENTS_LOST)}

@@ -5,20 +5,19 @@ failures, and belongs to a party that can bring them about. So chance alone seld
 """
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 
-from analysis.comparison import Comparison, Contrast
-from analysis.outcomes import FAULTY_REPLIES, THINK_ONLY_STOPS
-from analysis.questions import deciding_questions
+from analysis.comparison import Contrast
+from analysis.design import Arm, deciding_questions
 from analysis.study import Study
-from analysis.tally import AttemptKind
+from analysis.tally import FAULTY_REPLIES, THINK_ONLY_STOPS, AttemptKind, count_by
 from swarm.diagnose import CAUSES, Cause, Culprit
 from swarm.diagnose.factors import ID_REPAIRS, REMEDY, Party, party_of
+from swarm.stats.rates import total
 
 Mechanism: TypeAlias = str
 """A way of failing: one cause, or several that `CAUSES` puts together."""
@@ -41,25 +40,28 @@ _UNPROVOKED_SHARE = 0.05
 _SUGGESTIVE_FAILURES = 10
 
 
-class Effect(msgspec.Struct, frozen=True, kw_only=True):
+class Side(NamedTuple):
+    label: str
+    rate: float
+    """The share of first attempts that failed by the leading mechanism, or with no known cause."""
+    failures: int
+
+
+class Effect(msgspec.Struct, frozen=True):
     """A tested contrast, seen from the leading mechanism."""
 
     contrast: Contrast
-    worse: str
-    better: str
-    worse_rate: float
-    """The share of first attempts that failed by this mechanism, or with no known cause."""
-    better_rate: float
-    worse_failures: int
+    worse: Side
+    better: Side
 
     @property
     def halves(self) -> bool:
-        return self.worse_rate > 0 and self.better_rate <= self.worse_rate / 2
+        return self.worse.rate > 0 and self.better.rate <= self.worse.rate / 2
 
     @property
     def restores_ids(self) -> bool:
         """Whether the better side is a fix that repairs the history and nothing else."""
-        level = self.better.removeprefix(f"{REMEDY}=")
+        level = self.better.label.removeprefix(f"{REMEDY}=")
         return self.contrast.factors == (REMEDY,) and (level in ID_REPAIRS or level == "baseline")
 
     @property
@@ -68,7 +70,7 @@ class Effect(msgspec.Struct, frozen=True, kw_only=True):
         return parties.pop() if len(parties) == 1 else None
 
 
-class StudyConclusion(msgspec.Struct, frozen=True, kw_only=True):
+class Conclusion(msgspec.Struct, frozen=True, kw_only=True):
     party: Party
     mechanism: Mechanism | None
     """The way of failing that this is about. None if nothing reproduced."""
@@ -98,68 +100,49 @@ class StudyConclusion(msgspec.Struct, frozen=True, kw_only=True):
     """Not significant, and failures went on at a like rate."""
 
     @property
+    def factors(self) -> list[str]:
+        return list(dict.fromkeys(factor for effect in self.culprits for factor in effect.contrast.factors))
+
+    @property
     def suspects_ids(self) -> bool:
         """Whether foreign ids in the history set the failed requests apart."""
         return self.with_foreign_ids > 0 and not self.healthy_with_foreign_ids
-
-
-@dataclass(frozen=True)
-class _Evidence:
-    cause: Cause
-    explaining: Sequence[Effect]
-    has_leads: bool
-    histories: Counter[bool | None]
 
 
 def mechanism_of(kind: AttemptKind) -> Mechanism | None:
     return MECHANISMS.get(kind.cause, "unknown") if kind.is_faulty else None
 
 
-def conclude(study: Study, comparisons: dict[str, Comparison]) -> list[StudyConclusion]:
+def conclude(study: Study) -> list[Conclusion]:
     """The verdict, then one for a second fault if there is a common one.
 
     Think-only stops come first wherever they are more than strays. Mechanisms and outcomes are chosen on all arms
     together, blind to which is which, so that the choice cannot favour a contrast.
     """
-    kinds: Counter[AttemptKind] = sum((run.kinds for run in study.runs), Counter())
-    failures, stops = _by_mechanism(kinds), _by_mechanism(kinds, stops_only=True)
+    failures = count_by(study.runs, mechanism_of)
+    stops = count_by(study.runs, lambda kind: mechanism_of(kind) if kind.think_only_stop else None)
     if not failures:
-        return [StudyConclusion(party=Party.NOT_ISOLATED, mechanism=None, outcome=THINK_ONLY_STOPS.name)]
+        return [Conclusion(party=Party.NOT_ISOLATED, mechanism=None, outcome=THINK_ONLY_STOPS.name)]
     leading = _leading(stops if stops.total() >= _SUGGESTIVE_FAILURES else failures)
     common = max(_SUGGESTIVE_FAILURES, _SECOND_SHARE * failures.total())
     others = [name for name, count in failures.most_common() if name not in (leading, "unknown") and count >= common]
-    return [_conclusion(study, comparisons, kinds, mechanism) for mechanism in (leading, *others[:1])]
+    return [_conclusion(study, mechanism, failures, stops) for mechanism in (leading, *others[:1])]
 
 
-def _by_mechanism(kinds: Counter[AttemptKind], stops_only: bool = False) -> Counter[Mechanism]:
-    counts: Counter[Mechanism] = Counter()
-    for kind, count in sorted(kinds.items(), key=lambda item: item[0].cause):
-        if (mechanism := mechanism_of(kind)) and (kind.think_only_stop or not stops_only):
-            counts[mechanism] += count
-    return counts
-
-
-def _conclusion(
-    study: Study, comparisons: dict[str, Comparison], kinds: Counter[AttemptKind], mechanism: Mechanism
-) -> StudyConclusion:
-    failures, stops = _by_mechanism(kinds), _by_mechanism(kinds, stops_only=True)
+def _conclusion(study: Study, mechanism: Mechanism, failures: Counter[str], stops: Counter[str]) -> Conclusion:
     outcome = (THINK_ONLY_STOPS if stops[mechanism] >= _PRIMARY_SHARE * failures[mechanism] else FAULTY_REPLIES).name
-    histories: Counter[bool | None] = Counter()
-    causes: Counter[Cause] = Counter()
-    for kind, count in kinds.items():
-        if mechanism_of(kind) == mechanism:
-            histories[kind.foreign_ids] += count
-            causes[kind.cause] += count
-    cause = max(sorted(causes), key=causes.__getitem__)
-    effects = _effects(study, comparisons, outcome, mechanism)
+    histories = count_by(study.runs, lambda kind: kind.foreign_ids if mechanism_of(kind) == mechanism else None)
+    causes = count_by(study.runs, lambda kind: kind.cause if mechanism_of(kind) == mechanism else None)
+    [(cause, _)] = causes.most_common(1)
+    effects = list(_effects(study, outcome, mechanism))
     differing = [effect for effect in effects if effect.contrast.verdict == "differs"]
     undecided = [effect for effect in effects if effect.contrast.verdict == "inconclusive"]
-    explaining = sorted((e for e in differing if e.halves), key=lambda e: (e.better_rate / e.worse_rate, -e.worse_rate))
-    leads = [e for e in undecided if e.better_rate == 0 and e.worse_failures >= _SUGGESTIVE_FAILURES]
-    party = _party(_Evidence(cause, explaining, any(lead.party for lead in leads), histories))
+    explaining = sorted((e for e in differing if e.halves), key=lambda e: (e.better.rate / e.worse.rate, -e.worse.rate))
+    leads = [e for e in undecided if e.better.rate == 0 and e.worse.failures >= _SUGGESTIVE_FAILURES]
+    party = _party(cause, explaining, leads, histories)
     culprits = [effect for effect in explaining if effect.party == party]
     remedies = [e for e in explaining if e.contrast.factors == (REMEDY,)]
-    return StudyConclusion(
+    return Conclusion(
         party=party,
         mechanism=mechanism,
         cause=cause,
@@ -173,12 +156,12 @@ def _conclusion(
             for run in study.runs
             if run.total(lambda kind: mechanism_of(kind) == mechanism)
         ),
-        ids_name_functions=any(kind.ids_name_functions for kind in kinds),
+        ids_name_functions=any(kind.ids_name_functions for run in study.runs for kind in run.kinds),
         culprits=culprits,
         remedies=remedies,
         other_effects=[effect for effect in differing if effect not in culprits + remedies],
         leads=leads,
-        no_cure=[e for e in undecided if not e.halves and e.worse_failures >= _SUGGESTIVE_FAILURES],
+        no_cure=[e for e in undecided if not e.halves and e.worse.failures >= _SUGGESTIVE_FAILURES],
     )
 
 
@@ -188,12 +171,12 @@ def _leading(failures: Counter[Mechanism]) -> Mechanism:
     return next(mechanism for mechanism, _ in failures.most_common() if mechanism != "unknown")
 
 
-def _party(evidence: _Evidence) -> Party:
-    culprit = CAUSES[evidence.cause].culprit
+def _party(cause: Cause, explaining: list[Effect], leads: list[Effect], histories: Counter[bool]) -> Party:
+    culprit = CAUSES[cause].culprit
     if culprit.is_serving:
         return Party.SERVING
-    parties = [effect.party for effect in evidence.explaining if effect.party]
-    foreign, own = evidence.histories[True], evidence.histories[False]
+    parties = [effect.party for effect in explaining if effect.party]
+    foreign, own = histories[True], histories[False]
     unprovoked = own > 0 and own >= _UNPROVOKED_SHARE * (foreign + own)
     if culprit is Culprit.HISTORY:
         # A server flag can hide a bad id, but only the history or the model can be its source.
@@ -201,48 +184,27 @@ def _party(evidence: _Evidence) -> Party:
             return Party.CLIENT
     elif parties:
         return parties[0]
-    if not culprit.is_model or evidence.has_leads:
+    if not culprit.is_model or any(lead.party for lead in leads):
         return Party.NOT_ISOLATED
-    if unprovoked or evidence.cause == "model_bad_arguments":
+    if unprovoked or cause == "model_bad_arguments":
         return Party.MODEL
     # A fix that restores ids, and cures stops which all followed foreign ids, points at the replay.
-    if foreign and any(effect.restores_ids for effect in evidence.explaining):
+    if foreign and any(effect.restores_ids for effect in explaining):
         return Party.CLIENT
     return Party.NOT_ISOLATED
 
 
-def _effects(study: Study, comparisons: dict[str, Comparison], outcome: str, mechanism: Mechanism) -> list[Effect]:
-    def family(name: str) -> dict[str, Contrast]:
-        found = comparisons[name].main_effects if study.design.kind == "factorial" else comparisons[name].contrasts
-        return {contrast.arm: contrast for contrast in found if contrast.tested}
-
+def _effects(study: Study, outcome: str, mechanism: Mechanism) -> Iterator[Effect]:
     runs = study.runs_by_arm()
 
-    def side(arms: Sequence[str]) -> tuple[float, int]:
-        counts = [run.share(lambda k: mechanism_of(k) in (mechanism, "unknown")) for arm in arms for run in runs[arm]]
-        return fmean(count.rate for count in counts if count.requests), sum(count.failures for count in counts)
+    def side(label: str, arms: Sequence[Arm]) -> Side:
+        own = (run for arm in arms for run in runs[arm.name])
+        counts = [run.share(lambda kind: mechanism_of(kind) in (mechanism, "unknown")) for run in own]
+        return Side(label, fmean(count.rate for count in counts if count.requests), total(counts).failures)
 
-    effects = []
     for question in deciding_questions(study.design, {}):
         # Without raw tokens a lost call cannot be seen, so that arm would seem to cure it.
-        contrast = family(THINK_ONLY_STOPS.name if "token_ids" in question.factors else outcome).get(question.arm)
-        if not contrast:
-            continue
-        sides = [
-            (label, *side([arm.name for arm in arms]))
-            for label, arms in zip((question.baseline, question.arm), zip(*question.pairs, strict=True), strict=True)
-        ]
-        if contrast.difference > 0:
-            sides.reverse()
-        (worse, worse_rate, failures), (better, better_rate, _) = sides
-        effects.append(
-            Effect(
-                contrast=contrast,
-                worse=worse,
-                better=better,
-                worse_rate=worse_rate,
-                better_rate=better_rate,
-                worse_failures=failures,
-            )
-        )
-    return effects
+        contrasts = study.deciding_contrasts(THINK_ONLY_STOPS.name if "token_ids" in question.factors else outcome)
+        if (contrast := contrasts.get(question.arm)) and contrast.tested:
+            baseline, arm = map(side, (question.baseline, question.arm), zip(*question.pairs, strict=True))
+            yield Effect(contrast, arm, baseline) if contrast.difference > 0 else Effect(contrast, baseline, arm)

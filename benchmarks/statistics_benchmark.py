@@ -13,10 +13,8 @@ import click
 import numpy as np
 from scipy.stats import fisher_exact
 
-from analysis.comparison import Counts, answer, arm_rates, compare_counts
-from analysis.design import Arm, Design
-from analysis.early_stop import reason_to_stop
-from analysis.questions import arm_questions
+from analysis.comparison import Counts, answer, arm_rates, compare_counts, reason_to_stop
+from analysis.design import Arm, Design, arm_questions
 from swarm.stats.binomial import exact_interval
 from swarm.stats.rates import Count
 from swarm.stats.simulation import Swarm, vary

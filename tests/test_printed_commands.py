@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analysis.repeat import repeat_command
+from analysis.provenance import repeat_command
 from swarm.agents.settings import RunSettings
 from swarm.cli.group import swarm
 from swarm.cli.lab_options import lab_options

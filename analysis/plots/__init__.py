@@ -6,11 +6,10 @@ import warnings
 import matplotlib
 from matplotlib.figure import Figure
 
-from analysis.comparison import Comparison
-from analysis.outcomes import OUTCOMES
 from analysis.plots import arms, load
 from analysis.plots.style import STYLE, add_notice
 from analysis.study import Study
+from analysis.tally import OUTCOMES
 
 DESCRIPTIONS = {
     "rates": "The failure rate of each arm, with its interval and its runs",
@@ -21,9 +20,9 @@ DESCRIPTIONS = {
 }
 
 
-def draw(name: str, study: Study, outcome_name: str, comparison: Comparison) -> Figure | None:
+def draw(name: str, study: Study, outcome_name: str) -> Figure | None:
     """None if the study has no data for it, as a single run has none for effects."""
-    outcome = OUTCOMES[outcome_name]
+    outcome, comparison = OUTCOMES[outcome_name], study.comparisons[outcome_name]
     plots = {
         "rates": lambda: arms.rates(study, outcome, comparison),
         "effects": lambda: arms.effects(outcome, comparison),

@@ -7,10 +7,9 @@ from matplotlib.ticker import PercentFormatter
 
 from analysis import wording
 from analysis.comparison import Comparison
-from analysis.outcomes import Outcome
 from analysis.plots import style
 from analysis.study import Study
-from analysis.tally import RunTally
+from analysis.tally import Outcome, RunTally
 from swarm.diagnose import CAUSES, Cause, Culprit
 from swarm.stats.rates import total
 

@@ -14,10 +14,9 @@ from matplotlib.ticker import PercentFormatter
 from analysis import wording
 from analysis.comparison import Comparison
 from analysis.design import Arm
-from analysis.outcomes import THINK_ONLY_STOPS, Outcome
 from analysis.plots import style
 from analysis.study import Study
-from analysis.tally import FAULTS, MOST_SPANS, Timeline, TimelineSpan
+from analysis.tally import FAULTS, MOST_SPANS, THINK_ONLY_STOPS, Outcome, Timeline, TimelineSpan
 from swarm.diagnose import INFRASTRUCTURE
 from swarm.stats.rates import Count, clustered_interval, total
 
@@ -94,7 +93,7 @@ def _by_level(study: Study, series: list[list[Arm]], outcome: Outcome, compariso
             points.append(_Point(place, rates[arm.name].rate, rates[arm.name].interval))
             for run in runs[arm.name]:
                 reached = run.server_load.peak_running if run.server_load else 0
-                peaks[place] = max(peaks[place], reached or run.facts.peak_requests or 0)
+                peaks[place] = max(peaks[place], reached or run.peak_requests or 0)
         varying = [name for name in arms[0].levels if len({other[0].levels.get(name) for other in shown}) > 1]
         label = ", ".join(f"{name}={arms[0].levels[name]}" for name in varying if name != "concurrency")
         _draw(axes, points, colour, 0.06 * (index - (len(shown) - 1) / 2), style.short(label))

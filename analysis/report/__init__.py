@@ -1,15 +1,19 @@
 """Write the findings of an experiment or a recording."""
 
+from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 import msgspec
+from jinja2 import Environment
+from markdown_it import MarkdownIt
 
 from analysis.export import write_export
 from analysis.plots import DESCRIPTIONS, as_png, draw
-from analysis.report.document import issue_markdown
+from analysis.report.document import Document, issue_markdown
 from analysis.report.findings import Findings, find
-from analysis.report.page import html_page
 from analysis.sources import open_study
 from swarm.diagnose import Decoder
 
@@ -28,22 +32,28 @@ def write_report(
     if export:
         write_export(study, export)
     findings = find(study)
-    comparison = findings.outcomes[findings.deciding_outcome]
-    figures = ((name, draw(name, study, findings.deciding_outcome, comparison)) for name in DESCRIPTIONS)
+    figures = ((name, draw(name, study, findings.deciding_outcome)) for name in DESCRIPTIONS)
     images = {name: as_png(figure) for name, figure in figures if figure}
     out = out or (path if path.is_dir() else Path(f"{path.stem}-report"))
     (out / "plots").mkdir(parents=True, exist_ok=True)
     for name in DESCRIPTIONS:
-        file = out / "plots" / f"{name}.png"
-        if name in images:
-            file.write_bytes(images[name])
-        else:
-            file.unlink(missing_ok=True)  # It would be an earlier report's.
+        (out / "plots" / f"{name}.png").unlink(missing_ok=True)  # It would be an earlier report's.
     texts = {
         out / "findings.md": issue_markdown(findings).encode(),
-        out / "findings.html": html_page(findings, images).encode(),
+        out / "findings.html": _html_page(findings, images).encode(),
         out / "findings.json": msgspec.json.format(msgspec.json.encode(findings)) + b"\n",
     }
-    for file, content in texts.items():
+    for file, content in (texts | {out / "plots" / f"{name}.png": image for name, image in images.items()}).items():
         file.write_bytes(content)
-    return Report(findings, [*texts, out / "plots"])
+    return Report(findings, [*texts, out / "plots", *filter(None, [export])])
+
+
+def _html_page(findings: Findings, images: Mapping[str, bytes]) -> str:
+    """One page that loads nothing and runs nothing. `images` holds each plot as a PNG, by name."""
+    text = Document(findings, plots={name: DESCRIPTIONS[name] for name in images}).text()
+    markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "autolink", "reference"])
+    tokens = markdown.parse(text)
+    for token in (child for parent in tokens for child in parent.children or () if child.type == "image"):
+        token.attrSet("src", f"data:image/png;base64,{b64encode(images[str(token.attrGet('src'))]).decode()}")
+    template = Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
+    return template.render(findings=findings, body=markdown.renderer.render(tokens, markdown.options, {}))

@@ -6,9 +6,9 @@ from typing import Literal
 
 import msgspec
 
-from analysis.outcomes import THINK_ONLY_STOPS
 from analysis.study import Study
-from analysis.verdict import StudyConclusion
+from analysis.tally import THINK_ONLY_STOPS
+from analysis.verdict import Conclusion
 from swarm.diagnose import CAUSES
 from swarm.diagnose.factors import REMEDY, Party
 from swarm.diagnose.vocabulary import ISOLATE_COMMAND, PROXY_COMMAND, RECORD_COMMAND
@@ -28,14 +28,14 @@ class Advice(msgspec.Struct, frozen=True, kw_only=True):
     does_not_cure: list[str] = []
 
 
-def advise(conclusion: StudyConclusion, study: Study) -> Advice:
+def advise(conclusion: Conclusion, study: Study) -> Advice:
     advice, location = _choose(conclusion, study), shlex.quote(study.location)
     commands = [command.replace("RUN_FOLDER", location) for command in advice.commands]
     uncured = [line for line in advice.does_not_cure if conclusion.ids_name_functions or line not in _OF_KIMI_K2]
     return msgspec.structs.replace(advice, commands=commands, does_not_cure=uncured)
 
 
-def _choose(conclusion: StudyConclusion, study: Study) -> Advice:
+def _choose(conclusion: Conclusion, study: Study) -> Advice:
     mechanism = conclusion.mechanism
     if mechanism is None and not any(THINK_ONLY_STOPS.count(run).requests for run in study.runs):
         text = "Mend the connection or the server first. `swarm inspect` lists the errors."
@@ -56,8 +56,8 @@ def _choose(conclusion: StudyConclusion, study: Study) -> Advice:
     return _to_isolate(conclusion)
 
 
-def _for_client(conclusion: StudyConclusion) -> Advice:
-    factors = {factor for effect in conclusion.culprits for factor in effect.contrast.factors}
+def _for_client(conclusion: Conclusion) -> Advice:
+    factors = set(conclusion.factors)
     blames_ids = conclusion.mechanism == "bad_id" or factors <= {REMEDY} or "ids" in factors
     if not conclusion.culprits or (blames_ids and conclusion.ids_name_functions):
         remedy = CAUSES["bad_call_id"].remedy
@@ -67,7 +67,7 @@ def _for_client(conclusion: StudyConclusion) -> Advice:
             commands=[*remedy.commands],
             does_not_cure=[_REAL_STOP, _MERGED],
         )
-    text = f"Replay the history as {inline_code(conclusion.culprits[0].better)} does."
+    text = f"Replay the history as {inline_code(conclusion.culprits[0].better.label)} does."
     by_proxy = factors & {"failed_thinking", "reasoning", "profile", "client"}
     if by_proxy:
         text += " The proxy drops replayed think-only turns, and copies any reasoning to the field that vLLM reads."
@@ -76,8 +76,8 @@ def _for_client(conclusion: StudyConclusion) -> Advice:
     )
 
 
-def _for_server(conclusion: StudyConclusion, study: Study) -> Advice:
-    shown = [f"Here the rate was lowest with {inline_code(effect.better)}." for effect in conclusion.culprits[:1]]
+def _for_server(conclusion: Conclusion, study: Study) -> Advice:
+    shown = [f"Here the rate was lowest with {inline_code(effect.better.label)}." for effect in conclusion.culprits[:1]]
     facts = CAUSES[conclusion.cause]
     text, commands = facts.remedy.text, [*facts.remedy.commands]
     if not facts.culprit.is_serving:
@@ -92,7 +92,7 @@ def _has_old_parser(study: Study) -> bool:
     return any(_OLD_PARSER.match(run.engine_version or "") for run in study.runs)
 
 
-def _for_model(conclusion: StudyConclusion) -> Advice:
+def _for_model(conclusion: Conclusion) -> Advice:
     facts = CAUSES[conclusion.cause]
     remedy = facts.last_resort or facts.remedy
     return Advice(
@@ -103,9 +103,9 @@ def _for_model(conclusion: StudyConclusion) -> Advice:
     )
 
 
-def _to_isolate(conclusion: StudyConclusion) -> Advice:
+def _to_isolate(conclusion: Conclusion) -> Advice:
     if conclusion.leads:
-        text = f"Repeat the comparison with {inline_code(conclusion.leads[0].better)} alone, over more blocks."
+        text = f"Repeat the comparison with {inline_code(conclusion.leads[0].better.label)} alone, over more blocks."
         return Advice(kind="next step", text=text, commands=["swarm experiment PLAN.toml --dry-run"])
     facts = CAUSES[conclusion.cause]
     if facts.culprit.is_model:

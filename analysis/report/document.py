@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from analysis import wording
-from analysis.outcomes import OUTCOMES, THINK_ONLY_STOPS
-from analysis.report.findings import ArmSummary, Findings
-from analysis.tally import Example
+from analysis.report.advice import Advice
+from analysis.report.findings import ArmSummary, Fault, Findings
+from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, Example
 from swarm.diagnose import CAUSE_MEANINGS, Cause, Symptom
 from swarm.record import SCRIPTED_NOTICE, Table
 from swarm.render import markdown as markup
@@ -38,8 +38,9 @@ class Document:
         findings = self.findings
         blocks = [
             *self._opening(),
-            *self._advice(),
-            *self._second_fault(),
+            f"## {_ADVICE_HEADINGS[findings.advice.kind]}",
+            *_advice(findings.advice),
+            *(_second_fault(findings.second_fault) if findings.second_fault else ()),
             *self._evidence(),
             *self._list("Ruled out", findings.ruled_out or ["Nothing."]),
             *self._list("Not tested", findings.not_tested),
@@ -53,23 +54,6 @@ class Document:
         yield from map(prose, self.findings.summary())
         if self.findings.scripted:
             yield f"> {SCRIPTED_NOTICE}"
-
-    def _advice(self) -> Iterator[str]:
-        advice = self.findings.advice
-        yield f"## {_ADVICE_HEADINGS[advice.kind]}"
-        yield prose(advice.text)
-        if advice.commands:
-            yield fenced("\n".join(advice.commands), "sh")
-        if advice.does_not_cure:
-            yield "It does not cure:" if advice.kind == "fix" else "Bear in mind:"
-            yield bullets(advice.does_not_cure)
-
-    def _second_fault(self) -> Iterator[str]:
-        if second := self.findings.second_fault:
-            yield f"## A second fault: {second.verdict}"
-            yield from map(prose, [*second.explanation, second.advice.text])
-            if second.advice.commands:
-                yield fenced("\n".join(second.advice.commands), "sh")
 
     def _evidence(self) -> Iterator[str]:
         findings = self.findings
@@ -88,7 +72,6 @@ class Document:
         yield self._table(_secondary(findings))
         if findings.kind == "experiment":
             yield "These are secondary, and each column is corrected only for its own contrasts."
-        if findings.kind == "experiment":
             yield self._table(_costs(findings.arms))
         yield "### What really ran"
         facts: list[Row] = [list(fact) for fact in findings.circumstances.items()]
@@ -124,18 +107,28 @@ class Document:
     def _table(self, table: Table) -> str:
         """A table may be quoted alone, so each says that the model was scripted."""
         title = f"{table.title} (scripted model)" if self.findings.scripted else table.title
-        return (
-            markup.table(Table(title, table.columns, table.rows), self.most_rows or len(table.rows))
-            if table.rows
-            else ""
-        )
+        most = self.most_rows or len(table.rows)
+        return markup.table(Table(title, table.columns, table.rows), most) if table.rows else ""
 
     def _plot(self, name: str) -> str:
         return f"![{self.plots[name]}]({name})" if name in self.plots else ""
 
 
+def _advice(advice: Advice) -> Iterator[str]:
+    yield prose(advice.text)
+    if advice.commands:
+        yield fenced("\n".join(advice.commands), "sh")
+    if advice.does_not_cure:
+        yield "It does not cure:" if advice.kind == "fix" else "Bear in mind:"
+        yield bullets(advice.does_not_cure)
+
+
+def _second_fault(fault: Fault) -> list[str]:
+    return [f"## A second fault: {fault.verdict}", *map(prose, fault.explanation), *_advice(fault.advice)]
+
+
 def _weighed_outcomes(findings: Findings) -> list[str]:
-    second = [findings.second_fault.outcome] if findings.second_fault else []
+    second = [findings.second_fault.deciding_outcome] if findings.second_fault else []
     return list(dict.fromkeys([THINK_ONLY_STOPS.name, findings.deciding_outcome, *second]))
 
 

@@ -1,13 +1,14 @@
 """A conclusion in sentences: why it holds, what it rules out, and what was never tried."""
 
-from analysis.comparison import Comparison, Contrast, Rate
-from analysis.outcomes import OUTCOMES, THINK_ONLY_STOPS, TRUNCATED
-from analysis.questions import deciding_questions
+from analysis.comparison import Comparison, Rate
+from analysis.design import deciding_questions
 from analysis.study import Study
-from analysis.verdict import MECHANISMS, Effect, Mechanism, StudyConclusion, mechanism_of
+from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, TRUNCATED
+from analysis.verdict import MECHANISMS, Conclusion, Effect, Mechanism, mechanism_of
 from analysis.wording import level, listed, p_value, percent, points, rate_range
 from swarm.diagnose import CAUSES
 from swarm.diagnose.factors import Party
+from swarm.stats.rates import total
 from swarm.text import inline_code
 
 # These say more than the meaning of any one of their causes.
@@ -26,21 +27,21 @@ _ABSENT: dict[Mechanism, str] = {
 _USUAL_FACTORS = ("ids", "reasoning", "thinking_keep", "failed_thinking", "nudge", "concurrency", "stream", "engine")
 
 
-def headline(conclusion: StudyConclusion, comparison: Comparison) -> str:
+def headline(conclusion: Conclusion, comparison: Comparison) -> str:
     if conclusion.mechanism:
         return f"Verdict: {conclusion.party}"
     return f"Verdict: {conclusion.party} ({'nothing reproduced' if comparison.rates else 'nothing was answered'})"
 
 
-def explanation(conclusion: StudyConclusion, study: Study, comparisons: dict[str, Comparison]) -> list[str]:
-    primary = comparisons[THINK_ONLY_STOPS.name]
+def explanation(conclusion: Conclusion, study: Study) -> list[str]:
+    primary = study.comparisons[THINK_ONLY_STOPS.name]
     if not primary.rates:
         return ["No first attempt was answered, so this record says nothing of the model or the parser."]
     if not (mechanism := conclusion.mechanism):
         return [_nothing(study, primary)]
     proof = "" if mechanism in ("unknown", "stop_string") else "the evidence shows that "
     lines = [
-        _size(study, comparisons[conclusion.outcome], OUTCOMES[conclusion.outcome].label, mechanism),
+        _size(study, conclusion.outcome, mechanism),
         f"In {_share(conclusion, mechanism)}, {proof}{_how(mechanism)}. {_history(conclusion)}".strip(),
         *(f"The setting that matters: {_effect(effect)}" for effect in conclusion.culprits[:1]),
         *(f"So does this one: {_effect(effect)}" for effect in conclusion.culprits[1:4]),
@@ -54,7 +55,7 @@ def explanation(conclusion: StudyConclusion, study: Study, comparisons: dict[str
     return lines
 
 
-def also_found(conclusions: list[StudyConclusion]) -> list[str]:
+def also_found(conclusions: list[Conclusion]) -> list[str]:
     """What none of the conclusions accounts for."""
     others = [
         f"In {count:,} faulty {'reply' if count == 1 else 'replies'}, {_how(mechanism)}."
@@ -66,7 +67,7 @@ def also_found(conclusions: list[StudyConclusion]) -> list[str]:
     return others + [f"Significant, but not the cause: {_effect(effect)}" for effect in effects]
 
 
-def ruled_out(conclusion: StudyConclusion, study: Study, comparison: Comparison) -> list[str]:
+def ruled_out(conclusion: Conclusion, study: Study) -> list[str]:
     lines = []
     proven = sum(conclusion.failures.values()) - conclusion.failures.get("unknown", 0)
     if conclusion.mechanism not in (None, "unknown"):
@@ -75,9 +76,10 @@ def ruled_out(conclusion: StudyConclusion, study: Study, comparison: Comparison)
             for mechanism, what in _ABSENT.items()
             if mechanism not in conclusion.failures and (mechanism != "bad_id" or conclusion.ids_name_functions)
         ]
-    if equivalent := [contrast.arm for contrast in _family(study, comparison) if contrast.verdict == "equivalent"]:
+    contrasts = study.deciding_contrasts(conclusion.outcome).values()
+    if equivalent := [contrast.arm for contrast in contrasts if contrast.verdict == "equivalent"]:
         what = OUTCOMES[conclusion.outcome].label
-        lines.append(f"An effect of {100 * comparison.margin:g} points or more on {what}, for {_names(equivalent)}.")
+        lines.append(f"An effect of {100 * study.design.margin:g} points or more on {what}, for {_names(equivalent)}.")
     if conclusion.no_cure:
         lines.append(
             f"A cure by {_names([effect.contrast.arm for effect in conclusion.no_cure])}: the failures went on. "
@@ -86,12 +88,11 @@ def ruled_out(conclusion: StudyConclusion, study: Study, comparison: Comparison)
     return lines
 
 
-def not_tested(study: Study, comparison: Comparison) -> list[str]:
-    checks = study.checks()
+def not_tested(study: Study, outcome: str) -> list[str]:
+    checks, answered = study.checks(), study.deciding_contrasts(outcome)
     questions = deciding_questions(study.design, checks)
-    differing = {contrast.arm for contrast in _family(study, comparison) if contrast.verdict == "differs"}
+    differing = {arm for arm, contrast in answered.items() if contrast.verdict == "differs"}
     lines = [f"{inline_code(q.arm)}: {q.not_tested}." for q in questions if q.not_tested and q.arm not in differing]
-    answered = {contrast.arm for contrast in _family(study, comparison)}
     if waiting := [question.arm for question in questions if question.arm not in answered and not question.not_tested]:
         lines.append(f"{_names(waiting)}: no block holds answers for all the arms that are needed.")
     unchecked = [arm.name for arm in study.design.arms if not (arm.name in checks and checks[arm.name].prompt_digest)]
@@ -110,10 +111,6 @@ def _how(mechanism: Mechanism) -> str:
     return _HOW.get(mechanism) or next(CAUSES[cause].meaning for cause, its in MECHANISMS.items() if its == mechanism)
 
 
-def _family(study: Study, comparison: Comparison) -> list[Contrast]:
-    return comparison.main_effects if study.design.kind == "factorial" else comparison.contrasts
-
-
 def _nothing(study: Study, primary: Comparison) -> str:
     requests, bound = sum(rate.requests for rate in primary.rates), max(rate.interval[1] for rate in primary.rates)
     text = f"Nothing reproduced: none of {requests:,} first attempts was a think-only stop or otherwise faulty."
@@ -125,35 +122,34 @@ def _nothing(study: Study, primary: Comparison) -> str:
     return f"{text} That excludes a rate above {percent(bound)}{where}, at {level(primary)} confidence."
 
 
-def _size(study: Study, comparison: Comparison, label: str, mechanism: Mechanism) -> str:
+def _size(study: Study, outcome: str, mechanism: Mechanism) -> str:
     """Of the baseline if it failed in this way, and else of the arm that did so most."""
-    by_arm = study.runs_by_arm()
+    comparison, label, by_arm = study.comparisons[outcome], OUTCOMES[outcome].label, study.runs_by_arm()
 
     def failures(rate: Rate) -> int:
         return sum(run.share(lambda kind: mechanism_of(kind) == mechanism).failures for run in by_arm[rate.arm])
 
     rate = comparison.rates[0] if failures(comparison.rates[0]) else max(comparison.rates, key=failures)
     where = f" in {inline_code(rate.arm)}" if study.experiment else ""
-    runs = by_arm[rate.arm]
-    lost, completed = sum(run.facts.agents_lost for run in runs), sum(run.facts.agents_completed for run in runs)
+    lost, agents = total([run.agents for run in by_arm[rate.arm]])
     return (
         f"{label.capitalize()} were {percent(rate.rate)} of first attempts{where} ({rate.failures:,} of "
         f"{rate.requests:,}; {level(comparison)} interval {rate_range(rate)})."
-        + (f" Agents lost: {lost:,} of {lost + completed:,}." if lost + completed else "")
+        + (f" Agents lost: {lost:,} of {agents:,}." if agents else "")
     )
 
 
-def _share(conclusion: StudyConclusion, mechanism: Mechanism) -> str:
+def _share(conclusion: Conclusion, mechanism: Mechanism) -> str:
     counts, what = conclusion.failures, "faulty replies"
     if len(counts) > 1 and conclusion.stops.get(mechanism) == counts[mechanism]:
         counts, what = conclusion.stops, "think-only stops"
-    found, total = counts[mechanism], sum(counts.values())
-    if total == 1:
+    found, among = counts[mechanism], sum(counts.values())
+    if among == 1:
         return "the one faulty reply" if counts is conclusion.failures else "the one think-only stop"
-    return f"{'all' if found == total else f'{found:,} of'} {total:,} {what}, retries included"
+    return f"{'all' if found == among else f'{found:,} of'} {among:,} {what}, retries included"
 
 
-def _history(conclusion: StudyConclusion) -> str:
+def _history(conclusion: Conclusion) -> str:
     foreign, own = conclusion.with_foreign_ids, conclusion.without_foreign_ids
     if not conclusion.ids_name_functions:
         return ""
@@ -177,8 +173,8 @@ def _effect(effect: Effect) -> str:
         f"{inline_code(contrast.baseline)} (interval {points(low)} to {points(high)}, "
         f"Holm p {p_value(contrast.p_adjusted)})."
     )
-    if effect.halves and not effect.better_rate:
-        text += f" No first attempt failed this way in {inline_code(effect.better)}."
+    if effect.halves and not effect.better.rate:
+        text += f" No first attempt failed this way in {inline_code(effect.better.label)}."
     return f"{text} Note: {contrast.note}." if contrast.verdict == "differs" and contrast.note else text
 
 

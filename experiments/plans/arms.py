@@ -12,8 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from analysis.design import Arm
-from experiments.plans.engines import beside, find_engine, model_beside
-from experiments.plans.fixes import FIXES
+from experiments.plans.engines import FIXES, find_engine, with_paths
 from swarm.agents.settings import RunSettings
 from swarm.engines import DEFAULT_VERSION, EngineSpec, GpuEngine, LabEngine, UrlEngine
 from swarm.engines.backends import backend_named
@@ -46,13 +45,9 @@ class _Serving(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError(f"There is no fix `{self.fix}`. {suggest(self.fix, FIXES)}")
 
 
-class PlanKeys:
-    """The settings that a baseline or a factor can name."""
-
-    RUN = RunSettings.__struct_fields__
-    SERVING = _Serving.__struct_fields__
-    SCRIPT = tuple("lab_seed" if name == "seed" else name for name in LabScript.__struct_fields__)
-    ALL = (*RUN, *SERVING, *SCRIPT)
+_SCRIPT_KEYS = tuple("lab_seed" if name == "seed" else name for name in LabScript.__struct_fields__)
+SETTINGS = (*RunSettings.__struct_fields__, *_Serving.__struct_fields__, *_SCRIPT_KEYS)
+"""Those that a baseline or a factor can name."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +100,7 @@ def build_arms(
             arms.append(_arm(name, shown, given, engines, folder))
         except UsageError as error:
             raise UsageError(f"in {f'the arm {name}' if changes else 'the baseline'}, {error}") from None
-    scripted = [name for name in factors if name in PlanKeys.SCRIPT]
+    scripted = [name for name in factors if name in _SCRIPT_KEYS]
     if scripted and not isinstance(arms[0].engine, LabEngine):
         raise UsageError(f"the factor `{scripted[0]}` scripts the lab's model, but the baseline's engine is no lab.")
     return tuple(arms)
@@ -124,8 +119,8 @@ def _check_keys(table: dict[str, Any], where: str) -> None:
     for key in table:
         if key in ("blocks", "blocks_per_group", "design", "alpha", "margin", "early_stop", "description"):
             raise UsageError(f"`{key}` belongs at the top of the plan, above {where} and every other table.")
-        if key not in PlanKeys.ALL:
-            raise UsageError(f"unknown key `{key}` in {where}. {suggest(key, PlanKeys.ALL)}")
+        if key not in SETTINGS:
+            raise UsageError(f"unknown key `{key}` in {where}. {suggest(key, SETTINGS)}")
 
 
 def _unpacked(factor: str, listed: Any, companions: dict[tuple[str, str], dict[str, Any]]) -> Any:
@@ -176,19 +171,19 @@ def _arm(
     name: str, levels: dict[str, str], given: dict[str, Any], engines: Mapping[str, EngineSpec], folder: Path
 ) -> PlannedArm:
     def part(keys: tuple[str, ...]) -> dict[str, Any]:
-        return {key.removeprefix("lab_"): given[key] for key in keys if key in given}
+        return with_paths({key.removeprefix("lab_"): given[key] for key in keys if key in given}, folder)
 
-    settings = _with_paths(convert(part(PlanKeys.RUN), RunSettings, "a setting is wrong"), folder)
-    serving = convert(part(PlanKeys.SERVING), _Serving, "a setting is wrong")
+    settings = convert(part(RunSettings.__struct_fields__), RunSettings, "a setting is wrong")
+    serving = convert(part(_Serving.__struct_fields__), _Serving, "a setting is wrong")
     flags = split_flags(serving.server_flags) if isinstance(serving.server_flags, str) else serving.server_flags
     engine = _served(find_engine(serving.engine, engines, folder), serving, flags)
     fix = FIXES[serving.fix]
     server = [label(serving.engine), *flags, *fix.server_flags, *[f"with {serving.fix}"] * bool(fix.server_file)]
     if isinstance(engine, LabEngine):
-        script = msgspec.to_builtins(engine.script) | part(PlanKeys.SCRIPT)
+        script = msgspec.to_builtins(engine.script) | part(_SCRIPT_KEYS)
         if script["literal"] and "behaviour" not in given:
             script["behaviour"] = "literal"
-        changes = _model_changes(engine, settings, serving, folder)
+        changes = _model_changes(engine, settings, serving)
         server += [value.removeprefix(f"{folder}/") for value in changes.values() if value]
         played = msgspec.to_builtins(convert(script, LabScript, "the lab's script"))
         engine = convert(msgspec.to_builtins(engine) | changes | {"script": played}, LabEngine, "the lab")
@@ -204,24 +199,13 @@ def _arm(
     return PlannedArm(name, levels, settings, engine, " ".join(server), serving.fix)
 
 
-def _model_changes(engine: LabEngine, settings: RunSettings, serving: _Serving, folder: Path) -> dict[str, str]:
+def _model_changes(engine: LabEngine, settings: RunSettings, serving: _Serving) -> dict[str, str]:
     """How an arm's lab differs from its engine's in the model that it plays, and in the parsers."""
     given = {name: getattr(settings, name) for name in ("dialect", *MODEL_SOURCES)}
     given |= {name: getattr(serving, name) for name in _LAB_KEYS}
-    if serving.parser_plugin:
-        given["parser_plugin"] = str(folder / Path(serving.parser_plugin).expanduser())
-    if serving.weights:
-        given["weights"] = model_beside(folder, serving.weights)
     changes = {name: value for name, value in given.items() if value and value != getattr(engine, name)}
     is_learned = not settings.dialect and engine.dialect == DEFAULT_DIALECT and any(map(changes.get, MODEL_SOURCES))
     return changes | {"dialect": ""} if is_learned else changes
-
-
-def _with_paths(settings: RunSettings, folder: Path) -> RunSettings:
-    given = {name: getattr(settings, name) for name in ("tasks", "folder", "format", "chat_template")}
-    paths = {name: str(folder / Path(text).expanduser()) for name, text in given.items() if text}
-    tokenizer = settings.tokenizer and model_beside(folder, settings.tokenizer)
-    return replace(settings, client=settings.client and beside(folder, settings.client), tokenizer=tokenizer, **paths)
 
 
 def _served(engine: EngineSpec, serving: _Serving, flags: tuple[str, ...]) -> EngineSpec:

@@ -13,17 +13,12 @@ _SMALLEST_PREFIX = 1_000
 
 
 @dataclass(frozen=True)
-class RunCost:
-    """Of one run, without retries."""
+class Cost:
+    """Without retries."""
 
     requests: int
     prompt_tokens: int
     generated_tokens: int
-
-
-@dataclass(frozen=True)
-class PlanCost(RunCost):
-    """Of all runs, without retries."""
 
     def __str__(self) -> str:
         return (
@@ -32,9 +27,9 @@ class PlanCost(RunCost):
         )
 
 
-def plan_cost(plan: Plan) -> PlanCost:
+def plan_cost(plan: Plan) -> Cost:
     runs = [astuple(run_cost(arm.settings)) for arm in plan.arms]
-    return PlanCost(*(plan.file.blocks * sum(column) for column in zip(*runs, strict=True)))
+    return Cost(*(plan.file.blocks * sum(column) for column in zip(*runs, strict=True)))
 
 
 def largest_request(settings: RunSettings) -> int:
@@ -43,9 +38,9 @@ def largest_request(settings: RunSettings) -> int:
     return max(settings.prefix_tokens, _SMALLEST_PREFIX) + history + (settings.resolved_profile().max_tokens or 0)
 
 
-def run_cost(settings: RunSettings) -> RunCost:
+def run_cost(settings: RunSettings) -> Cost:
     steps = min(_STEPS, settings.max_steps)
     requests = settings.agents * steps + 1  # The lead makes one.
     history = settings.history_tokens + _TOKENS_ADDED_BY_A_STEP * (steps - 1) // 2
     prompt = max(settings.prefix_tokens, _SMALLEST_PREFIX) + history
-    return RunCost(requests, requests * prompt, requests * _TOKENS_GENERATED_IN_A_STEP)
+    return Cost(requests, requests * prompt, requests * _TOKENS_GENERATED_IN_A_STEP)

@@ -5,6 +5,8 @@ import json
 import re
 import shlex
 import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,7 +15,7 @@ import msgspec
 from msgspec import Meta
 
 from analysis.design import DEFAULT_ALPHA, DEFAULT_MARGIN, Design
-from experiments.plans.arms import PlanKeys, PlannedArm, build_arms
+from experiments.plans.arms import SETTINGS, PlannedArm, build_arms
 from experiments.plans.engines import read_engines
 from swarm.errors import SwarmError, UsageError
 from swarm.flags import as_flags
@@ -94,8 +96,11 @@ def load_plan(source: str, overrides: Overrides | None = None) -> Plan:
     text, document = _read(path, source)
     if not document:
         raise UsageError(f"{source} sets nothing. `swarm experiment quick --show` prints a plan to start from.")
-    _apply(overrides, document)
-    if misplaced := next((key for key in document if key in PlanKeys.ALL), None):
+    if overrides.model and not overrides.endpoint:
+        raise UsageError("--model goes with --endpoint.")
+    if overrides.blocks is not None:
+        document["blocks"] = overrides.blocks
+    if misplaced := next((key for key in document if key in SETTINGS), None):
         raise UsageError(f"{source}: `{misplaced}` belongs under [baseline] or [factors].")
     file = convert(document, PlanFile, source)
     try:
@@ -103,7 +108,7 @@ def load_plan(source: str, overrides: Overrides | None = None) -> Plan:
         arms = build_arms(_baseline(file, overrides), file.factors, file.design, engines, path.parent)
     except UsageError as error:
         raise UsageError(f"{source}: {_scrub(str(error), ())}") from None
-    secrets = tuple(secret for url in _urls(text) for secret in _secrets(url))
+    secrets = tuple(_secrets(text))
     command = shlex.join(["swarm", "experiment", source, *_flags(overrides)])
     lasting = {key: value for key, value in document.items() if key not in _NOT_IN_FINGERPRINT}
     settings = _scrub(json.dumps([lasting, _flags(overrides)], sort_keys=True, default=str), secrets)
@@ -137,13 +142,6 @@ def _read(path: Path, source: str) -> tuple[str, dict[str, Any]]:
         raise UsageError(f"{source} is not valid TOML: {error}.") from None
 
 
-def _apply(overrides: Overrides, document: dict[str, Any]) -> None:
-    if overrides.model and not overrides.endpoint:
-        raise UsageError("--model goes with --endpoint.")
-    if overrides.blocks is not None:
-        document["blocks"] = overrides.blocks
-
-
 def _baseline(file: PlanFile, overrides: Overrides) -> dict[str, Any]:
     if overrides.endpoint is None:
         return file.baseline
@@ -159,16 +157,11 @@ def _flags(overrides: Overrides) -> list[str]:
     return as_flags({name: value or None for name, value in given.items()})
 
 
-def _urls(text: str) -> list[str]:
+def _secrets(text: str) -> Iterator[str]:
     # The address at the end stands for the key in the environment, which a comment may quote.
-    return [*re.findall(r"(?i)https?://[^\s\"']+", text), "http://localhost"]
-
-
-def _secrets(url: str) -> tuple[str, ...]:
-    try:
-        return Endpoint(url).secrets
-    except UsageError:
-        return ()
+    for url in [*re.findall(r"(?i)https?://[^\s\"']+", text), "http://localhost"]:
+        with suppress(UsageError):
+            yield from Endpoint(url).secrets
 
 
 def _scrub(text: str, secrets: tuple[str, ...]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from packaging.version import Version
 
-from analysis.experiment_folder import Check
+from analysis.design import Check
 from replay_formats import AssistantTurn, Conversation, ToolCall, ToolResult, UserMessage
 from replay_formats.conversation import ReasoningField
 from swarm.agents.clients import prepare_client

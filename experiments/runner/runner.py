@@ -5,26 +5,24 @@ import errno
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.experiment_folder import (
     ExperimentFolder,
-    ExperimentWriter,
     FinishedRun,
     InfrastructureFailure,
     Manifest,
-    Stop,
+    is_experiment,
     read_experiment,
     write_experiment,
 )
+from analysis.sources import EarlyStop
 from experiments.plans.plan import Plan
-from experiments.runner.gpu_hours import forecast_gpu_hours
-from experiments.runner.pool import EnginePool, EngineSlots, engines_fit
-from experiments.runner.preflight import check_machine, prepare_inputs, with_served_models
-from experiments.runner.provision import pass_preflight, provision
-from experiments.runner.schedule import Trial, groups
+from experiments.runner.pool import EnginePool, EngineSlots, forecast_gpu_hours, schedule_on
+from experiments.runner.preparation import check_machine, pass_preflight, prepare_inputs, provision, with_served_models
+from experiments.runner.schedule import Trial
 from experiments.runner.trial import check_trial, run_trial
 from swarm import eventloop
 from swarm.diagnose import Summary
@@ -66,7 +64,7 @@ def run_experiment(
     plan: Plan, out: Path, listener: Listener | None = None, *, preflight: bool = True
 ) -> ExperimentEnding:
     """Make every run of `plan` that the folder `out` does not hold yet. A GPU plan must first pass the preflight."""
-    listener, has_work = listener or Listener(), not _is_finished(plan, out)
+    listener, has_work = listener or Listener(), not (is_experiment(out) and read_experiment(out).is_finished)
     if preflight and has_work and any(isinstance(arm.engine, GpuEngine) for arm in plan.arms):
         pass_preflight(plan, listener.tell)
     gpus, labs = check_machine(plan), plan.file.labs_at_once
@@ -76,46 +74,38 @@ def run_experiment(
         name=plan.name, design=plan.design, command=plan.command, plan=plan.text, fingerprint=plan.fingerprint
     )
     with (
-        write_experiment(out, manifest) as writer,
+        write_experiment(out, manifest) as folder,
         contextlib.closing(EnginePool(EngineSlots(gpus, labs), out / "engines", listener.tell)) as pool,
     ):
-        listener.opened(writer.folder)
+        listener.opened(folder)
         if has_work:
             provision(plan, listener.tell, preflight=preflight)
-        runner = _Runner(plan, writer, pool, listener, gpus)
-        runner.run(groups(plan, engines_fit=engines_fit(plan.arms, gpus, labs)))
-        return ExperimentEnding(writer.folder, runner.set_aside)
-
-
-def _is_finished(plan: Plan, out: Path) -> bool:
-    try:
-        folder = read_experiment(out)
-    except (SwarmError, OSError):
-        return False
-    return bool(folder.stop) or len(folder.runs) == plan.file.blocks * len(plan.arms)
+        runner = _Runner(plan, folder, pool, listener, gpus)
+        runner.run(schedule_on(plan, gpus))
+        return ExperimentEnding(folder, runner.set_aside)
 
 
 class _Runner:
     def __init__(
-        self, plan: Plan, writer: ExperimentWriter, pool: EnginePool, listener: Listener, gpus: Sequence[str]
+        self, plan: Plan, folder: ExperimentFolder, pool: EnginePool, listener: Listener, gpus: Sequence[str]
     ) -> None:
-        self._plan, self._writer, self._pool, self._listener = plan, writer, pool, listener
+        self._plan, self._folder, self._pool, self._listener = plan, folder, pool, listener
         self._gpus, self._owes_forecast = gpus, bool(gpus)
         self.set_aside: dict[str, str] = {}
 
     def run(self, schedule: Iterable[list[Trial]]) -> None:
-        folder = self._writer.folder
-        look, looked_at = _early_stop(folder), 0
+        folder = self._folder
+        early_stop, looked_at = EarlyStop(folder), 0
         for group in () if folder.stop else schedule:
             for trial in group:
-                if not self._writer.is_done(trial.block, trial.arm.name) and trial.arm.name not in self.set_aside:
+                if (trial.block, trial.arm.name) not in folder.runs and trial.arm.name not in self.set_aside:
                     self._complete(trial)
                 if self._is_pointless():
                     return
             looked_at += len(group)
             # Look only when whole groups are done and no later run is, as is not so early in a resume.
-            if len(folder.runs) == looked_at and not self.set_aside and (stop := look()):
-                self._writer.record(stop)
+            if len(folder.runs) == looked_at and not self.set_aside and (stop := early_stop.check()):
+                self._folder.record(stop)
                 return
 
     def _is_pointless(self) -> bool:
@@ -137,8 +127,8 @@ class _Runner:
             except UsageError:
                 raise
             except SwarmError as error:
-                if shutil.disk_usage(self._writer.folder.path).free < _FULL_DISK_BYTES:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._writer.folder.path)) from None
+                if shutil.disk_usage(self._folder.path).free < _FULL_DISK_BYTES:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder.path)) from None
                 crash = _crash_of(engine)
                 failure = self._note(trial, crash or error)
             # A start is dear, so an engine that is alive gets one only before the last try, in case it hangs.
@@ -149,38 +139,23 @@ class _Runner:
         self.set_aside[trial.arm.name] = failure.reason
 
     def _try(self, trial: Trial, engine: Engine) -> None:
-        writer = self._writer
         self._listener.started(trial)
-        if trial.arm.name not in writer.folder.checks:
-            writer.record(eventloop.run(check_trial(trial, engine)))
-        folder = writer.new_run_folder(trial.block, trial.arm.name)
-        run, summary = eventloop.run(run_trial(trial, engine, writer.folder.path, folder, self._listener.attempted))
-        writer.record(run)
+        if trial.arm.name not in self._folder.checks:
+            self._folder.record(eventloop.run(check_trial(trial, engine)))
+        name = self._folder.new_run_folder(trial.block, trial.arm.name)
+        run, summary = eventloop.run(run_trial(trial, engine, self._folder.path, name, self._listener.attempted))
+        self._folder.record(run)
         self._listener.finished(run, summary)
-        if self._owes_forecast:
-            self._forecast()
-
-    def _forecast(self) -> None:
-        runs = self._writer.folder.runs.values()
-        if forecast := forecast_gpu_hours(self._plan, self._gpus, runs, self._pool.start_seconds):
+        runs, starts = self._folder.runs.values(), self._pool.start_seconds
+        if self._owes_forecast and (forecast := forecast_gpu_hours(self._plan, self._gpus, runs, starts)):
             self._owes_forecast = False
             self._listener.tell(forecast)
 
     def _note(self, trial: Trial, error: SwarmError) -> InfrastructureFailure:
         failure = InfrastructureFailure(block=trial.block, arm=trial.arm.name, reason=str(error))
-        self._writer.record(failure)
-        self._listener.tell(
-            f"Infrastructure failure in block {trial.block + 1}, {trial.arm.name}, not counted: {error}"
-        )
+        self._folder.record(failure)
+        self._listener.tell(f"Infrastructure failure in {trial}, not counted: {error}")
         return failure
-
-
-def _early_stop(folder: ExperimentFolder) -> Callable[[], Stop | None]:
-    if not folder.manifest.design.early_stop:
-        return lambda: None
-    from analysis.early_stop import EarlyStop  # It loads scipy.
-
-    return EarlyStop(folder).check
 
 
 def _crash_of(engine: Engine) -> EngineError | None:

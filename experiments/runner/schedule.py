@@ -19,6 +19,9 @@ class Trial:
     block: int
     arm: PlannedArm
 
+    def __str__(self) -> str:
+        return f"block {self.block + 1}, {self.arm.name}"
+
     @property
     def settings(self) -> RunSettings:
         """All arms of a block get the same tasks, and each block gets new ones."""

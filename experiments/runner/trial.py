@@ -3,29 +3,34 @@
 A run that was interrupted is made again from its start, since its load is part of what it measures.
 """
 
+import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from statistics import fmean
 
 import msgspec
 
-from analysis.experiment_folder import Check, FinishedRun
-from experiments.plans.fixes import FIXES
+from analysis.design import Check
+from analysis.experiment_folder import FinishedRun, Load
+from experiments.plans.engines import FIXES
 from experiments.runner.manipulation import check_arm
-from experiments.runner.metrics import sampling
 from experiments.runner.schedule import Trial
 from swarm.agents.clients import run_client
 from swarm.agents.launcher import Target, run_swarm
 from swarm.agents.observer import Observer
 from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, Summary
 from swarm.engines import Engine, LabEngine
+from swarm.engines.backends import BACKENDS
 from swarm.errors import SwarmError
 from swarm.proxy.server import serve_proxy
 from swarm.record import AgentOutcome
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.token_sources import identify
+
+_SAMPLE_SECONDS = 0.5
 
 
 async def check_trial(trial: Trial, engine: Engine) -> Check:
@@ -39,24 +44,17 @@ async def run_trial(
     """Run into `root / folder`. Raises SwarmError if the infrastructure spoilt the run."""
     if engine.lab and isinstance(spec := trial.engine, LabEngine):
         engine.lab.set_script(spec.script)
-    started, endpoint, watch = time.monotonic(), _replica(trial, engine), _Watch(on_attempt)
+    started, endpoint, losses = time.monotonic(), _replica(trial, engine), _ServerLosses(on_attempt)
     async with Client(endpoint) as client:
         _, version = await identify(client)
-    async with _target(trial, engine) as target, sampling(endpoint) as samples:
+    async with _target(trial, engine) as target, _sampling(endpoint) as samples:
         run = run_client if trial.settings.client else run_swarm
-        summary = await run(trial.settings, target, root / folder, watch)
+        summary = await run(trial.settings, target, root / folder, losses)
     engine.check()
-    if watch.losses:
-        raise SwarmError(f"{len(watch.losses)} agent(s) were lost to failures of the server: {watch.losses[0]}")
-    finished = FinishedRun(
-        block=trial.block,
-        arm=trial.arm.name,
-        folder=folder,
-        engine_version=version,
-        load=samples.load,
-        seconds=time.monotonic() - started,
-    )
-    return finished, summary
+    if losses.reasons:
+        raise SwarmError(f"{len(losses.reasons)} agent(s) were lost to failures of the server: {losses.reasons[0]}")
+    seconds = time.monotonic() - started
+    return FinishedRun(trial.block, trial.arm.name, folder, version, _load(samples), seconds), summary
 
 
 def _replica(trial: Trial, engine: Engine) -> Endpoint:
@@ -73,17 +71,54 @@ async def _target(trial: Trial, engine: Engine) -> AsyncIterator[Target]:
     if not (repairs := FIXES[trial.arm.fix].proxy):
         yield Target(endpoint, model, engine.check, started)
         return
-    async with serve_proxy(
-        endpoint, msgspec.structs.replace(repairs, dialect=trial.settings.dialect), judge=False
-    ) as proxy:
+    settings = msgspec.structs.replace(repairs, dialect=trial.settings.dialect)
+    async with serve_proxy(endpoint, settings, judge=False) as proxy:
         yield Target(Endpoint(proxy.url), model, engine.check, started)
 
 
-class _Watch(Observer):
+def read_gauges(text: bytes) -> tuple[float, float] | None:
+    """The running and the waiting requests, as any backend gives them. None if the server does not say."""
+    return next(filter(None, (backend.read_load(text) for backend in BACKENDS)), None)
+
+
+@contextlib.asynccontextmanager
+async def _sampling(endpoint: Endpoint) -> AsyncIterator[list[tuple[float, float]]]:
+    """Read the server's gauges for as long as the block runs."""
+    samples: list[tuple[float, float]] = []
+    task = asyncio.create_task(_sample(endpoint, samples))
+    try:
+        yield samples
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def _sample(endpoint: Endpoint, samples: list[tuple[float, float]]) -> None:
+    # A server at a URL may be of any backend, so each route is asked until it proves to have no gauges.
+    routes = list(dict.fromkeys(backend.load_route for backend in BACKENDS))
+    async with Client(endpoint) as client:
+        while routes:
+            await asyncio.sleep(_SAMPLE_SECONDS)
+            for route in routes.copy():
+                exchange = await client.fetch(route)
+                if gauges := read_gauges(exchange.response):
+                    samples.append(gauges)
+                elif exchange.status is not None and exchange.status < 500:
+                    routes.remove(route)
+
+
+def _load(samples: list[tuple[float, float]]) -> Load | None:
+    if not samples:
+        return None
+    running, waiting = zip(*samples, strict=True)
+    return Load(len(samples), fmean(running), max(running), fmean(waiting), max(waiting))
+
+
+class _ServerLosses(Observer):
     """Notices agents whose loss was not the model's doing."""
 
     def __init__(self, on_attempt: Callable[[], None]) -> None:
-        self.losses: list[str] = []
+        self.reasons: list[str] = []
         self._on_attempt = on_attempt
         self._last_trouble: dict[str, str | None] = {}
 
@@ -94,4 +129,4 @@ class _Watch(Observer):
 
     def ended(self, outcome: AgentOutcome) -> None:
         if not outcome.completed and (trouble := self._last_trouble.get(outcome.agent)):
-            self.losses.append(trouble)
+            self.reasons.append(trouble)

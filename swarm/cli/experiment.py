@@ -7,7 +7,8 @@ import click
 
 from experiments.plans.plan import MAX_BLOCKS, Overrides, Plan, load_plan, shipped_plans
 from swarm.cli.options import json_option
-from swarm.cli.terminal import print_json, show, tell
+from swarm.cli.report import show_report
+from swarm.cli.terminal import tell
 from swarm.errors import SwarmError, UsageError
 
 
@@ -35,8 +36,8 @@ def command(
     endpoint: str | None,
     model: str | None,
     as_json: bool,
-    preflight: bool = False,
-    skip_preflight: bool = False,
+    preflight: bool,
+    skip_preflight: bool,
 ) -> None:
     """Test which settings matter. PLAN is a TOML file, or the name of a shipped plan.
 
@@ -52,7 +53,7 @@ def command(
 
         show_dry_run(plan, as_json=as_json)
     elif preflight:
-        from swarm.cli.experiment_preflight import show_preflight
+        from swarm.cli.experiment_view import show_preflight
 
         show_preflight(plan, as_json=as_json)
     else:
@@ -61,6 +62,7 @@ def command(
 
 
 def _run(plan: Plan, out: Path, *, as_json: bool, preflight: bool) -> None:
+    from analysis.report import write_report
     from experiments.runner.runner import run_experiment
     from swarm.cli.experiment_view import ProgressView
 
@@ -79,21 +81,5 @@ def _run(plan: Plan, out: Path, *, as_json: bool, preflight: bool) -> None:
             f"The experiment is unfinished, because these arms could not be run: {'; '.join(ending.set_aside)}.\n"
             f"{reasons}\nThe same command resumes.{so_far}"
         )
-    _report(out, as_json=as_json)
-
-
-def _report(out: Path, *, as_json: bool) -> None:
     tell("Writing the report.")
-    from analysis.report import write_report
-
-    report = write_report(out)
-    if as_json:
-        print_json(report.findings)
-        return
-    show()
-    show(report.findings.headline, style="bold")
-    for line in report.findings.opening():
-        show(line)
-    show()
-    for file in report.files:
-        show(f"Wrote {file}")
+    show_report(write_report(out), as_json=as_json)

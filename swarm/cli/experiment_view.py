@@ -1,6 +1,7 @@
-"""What `swarm experiment` shows: the dry run, and progress."""
+"""What `swarm experiment` shows: the dry run, the preflight, and progress."""
 
 from collections import Counter
+from dataclasses import asdict
 from statistics import fmean
 from typing import Self
 
@@ -8,9 +9,10 @@ from rich.text import Text
 
 from analysis.experiment_folder import ExperimentFolder, FinishedRun
 from analysis.power import PlanPower, plan_power
-from experiments.plans.estimate import run_cost
+from experiments.plans.estimate import plan_cost, run_cost
 from experiments.plans.plan import Plan
-from experiments.runner.preflight import check_machine
+from experiments.runner.checks.survey import run_preflight
+from experiments.runner.preparation import check_machine
 from experiments.runner.runner import Listener
 from experiments.runner.schedule import Trial
 from swarm.cli.terminal import print_json, progress, show, show_table, tell
@@ -18,6 +20,8 @@ from swarm.diagnose import Summary
 from swarm.errors import SwarmError
 from swarm.record.types import SCRIPTED_NOTICE
 from swarm.text import one_line
+
+_STYLES = {"ok": None, "warning": "yellow", "fails": "red"}
 
 
 def show_dry_run(plan: Plan, *, as_json: bool) -> None:
@@ -27,7 +31,7 @@ def show_dry_run(plan: Plan, *, as_json: bool) -> None:
     columns = ("requests", "prompt_tokens", "generated_tokens")
     figures = [{name: blocks * getattr(cost, name) for name in columns} for cost in costs]
     total = {name: sum(row[name] for row in figures) for name in columns}
-    warnings = power.warnings()
+    warnings = power.warnings
     try:
         check_machine(plan)
     except SwarmError as error:
@@ -47,7 +51,7 @@ def show_dry_run(plan: Plan, *, as_json: bool) -> None:
         [*((arm.name, arm.engine, *row.values()) for arm, row in rows), ("total", "", *total.values())],
     )
     show("\nThese are estimates, without retries. A real model may take more steps, and think for far longer.")
-    for line in [*power.lines(), *[SCRIPTED_NOTICE] * any(arm.scripted for arm, _ in rows)]:
+    for line in [*power.lines, *[SCRIPTED_NOTICE] * any(arm.scripted for arm, _ in rows)]:
         show(line)
     for warning in warnings:
         show(f"Warning: {warning}", style="yellow")
@@ -80,7 +84,7 @@ class ProgressView(Listener):
         for run in folder.runs.values():
             self._count(run)
         tell(f"{self._plan.name}: {_size(self._plan)}, in {folder.path}")
-        if folder.stop or len(folder.runs) == self._total:
+        if folder.is_finished:
             tell("That folder holds the finished experiment. To run it afresh, give another --out.")
             return
         if any(arm.scripted for arm in folder.manifest.design.arms):
@@ -88,11 +92,11 @@ class ProgressView(Listener):
         if folder.runs:
             tell(f"Resuming after {len(folder.runs)} finished run(s).")
             return
-        for warning in _power(self._plan).warnings():
+        for warning in _power(self._plan).warnings:
             tell(f"Warning: {warning}")
 
     def started(self, trial: Trial) -> None:
-        self._current, self._attempts = f"block {trial.block + 1}, {one_line(trial.arm.name)}", 0
+        self._current, self._attempts = one_line(str(trial)), 0
         self._status.update(Text(self._current))
 
     def attempted(self) -> None:
@@ -136,3 +140,19 @@ def _duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+
+
+def show_preflight(plan: Plan, *, as_json: bool) -> None:
+    """Raises SwarmError, after the list, if anything will fail."""
+    tell("Checking this machine against the plan. This takes up to a minute.")
+    results, cost = run_preflight(plan), plan_cost(plan)
+    levels = Counter(result.level for result in results)
+    if as_json:
+        print_json({"passed": not levels["fails"], "checks": results, **asdict(cost)})
+    else:
+        for result in results:
+            show(str(result), style=_STYLES[result.level])
+        show(f"\n{cost}")
+    if levels["fails"]:
+        raise SwarmError(f"The plan would fail here: {levels['fails']} failure(s), {levels['warning']} warning(s).")
+    tell(f"Nothing was found that will fail. {levels['warning']} warning(s).")

@@ -1,10 +1,15 @@
 """`swarm report`"""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from swarm.cli.terminal import print_json, show, tell
+from swarm.record import SCRIPTED_NOTICE
+
+if TYPE_CHECKING:
+    from analysis.report import Report
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -26,13 +31,19 @@ def command(path: Path, out: Path | None, export: Path | None, tokenizer: Path |
     from swarm.diagnose import load_decoder
 
     tell(f"Judging {path}")
-    report = write_report(path, out, export=export, decoder=load_decoder(tokenizer) if tokenizer else None)
+    decoder = load_decoder(tokenizer) if tokenizer else None
+    show_report(write_report(path, out, export=export, decoder=decoder), as_json=as_json)
+
+
+def show_report(report: "Report", *, as_json: bool) -> None:
     if as_json:
         print_json(report.findings)
         return
     show(report.findings.headline, style="bold")
-    for line in report.findings.opening():
+    for line in report.findings.summary():
         show(line)
+    if report.findings.scripted:
+        show(SCRIPTED_NOTICE)
     show()
-    for file in (*report.files, *filter(None, [export])):
+    for file in report.files:
         show(f"Wrote {file}")

@@ -1,4 +1,4 @@
-"""The difference between two sides of a blocked experiment, with a p and an interval that agree."""
+"""The difference between two sides of a blocked experiment, with a p and an interval that agree, and its correction."""
 
 from collections.abc import Sequence
 from math import hypot
@@ -60,3 +60,13 @@ def _sampling_reach(units: Sequence[Unit], alpha: float) -> tuple[float, float]:
 def _reach(runs: Sequence[Count], alpha: float) -> tuple[float, float]:
     low, high = narrowest_interval(runs, alpha)
     return mean_rate(runs) - low, high - mean_rate(runs)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's (1979) step-down adjusted p-values, in the order given. Valid under any dependence."""
+    adjusted = [1.0] * len(p_values)
+    highest = 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, (len(p_values) - rank) * p_values[index])
+        adjusted[index] = min(1.0, highest)
+    return adjusted

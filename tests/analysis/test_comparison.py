@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from analysis.comparison import compare_counts
-from analysis.early_stop import EarlyStop, reason_to_stop
-from analysis.experiment_folder import Check, read_experiment
+from analysis.comparison import compare_counts, reason_to_stop
+from analysis.design import Check
+from analysis.experiment_folder import read_experiment
 from analysis.power import plan_power
+from analysis.sources import EarlyStop
 from benchmarks.statistics_benchmark import scenarios
 from swarm.stats.rates import Count
 from swarm.stats.simulation import Swarm
@@ -115,13 +116,13 @@ def test_a_plan_needs_exactly_the_blocks_that_it_says(arms, needed):
         power, best = plan_power(design, 96), compare_counts(design, counts_of(design, cured_by_ids), {}).contrasts[0]
         assert power.blocks_needed == needed
         assert power.can_reach_significance == (best.verdict == "differs") == (blocks == needed)
-        assert any("never reach significance" in line for line in power.warnings()) == (blocks < needed)
+        assert any("never reach significance" in line for line in power.warnings) == (blocks < needed)
 
 
 def test_too_few_engine_swaps_are_warned_of():
     power = plan_power(one_at_a_time([IDS, ENGINE], blocks=10, blocks_per_group=5), 96)
-    assert "between engines" in power.warnings()[0]
-    assert "between arms" in power.lines()[0]
+    assert "between engines" in power.warnings[0]
+    assert "between arms" in power.lines[0]
 
 
 def test_the_smallest_detectable_drop_is_found_four_times_in_five():

@@ -21,7 +21,7 @@ def test_a_journal_cut_at_any_byte_resumes_with_each_run_once(tmp_path):
         (tmp_path / "journal.jsonl").write_bytes(whole[:length])
         with write_experiment(tmp_path, MANIFEST) as writer:
             for block in (0, 1, 2):
-                if not writer.is_done(block, "baseline"):
+                if (block, "baseline") not in writer.runs:
                     writer.record(run(block))
         assert (tmp_path / "journal.jsonl").read_bytes().startswith(whole[:length])
         assert list(read_experiment(tmp_path).runs.values()) == [run(0), run(1), run(2)]

@@ -11,7 +11,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from analysis.export import write_export
-from analysis.repeat import repeat_command
+from analysis.provenance import repeat_command
 from analysis.report import write_report
 from analysis.report.document import GITHUB_LIMIT, issue_markdown
 from analysis.report.findings import find

@@ -12,8 +12,7 @@ from scipy import stats
 
 from swarm.stats.betting import anytime_interval, anytime_p, e_value, wealth
 from swarm.stats.binomial import exact_interval, lower_bound, upper_bound
-from swarm.stats.holm import holm
-from swarm.stats.paired import Unit, paired_estimate
+from swarm.stats.paired import Unit, holm, paired_estimate
 from swarm.stats.rates import Count, clustered_interval, mean_rate, total
 from swarm.stats.sign_flip import sign_flip_interval, sign_flip_p
 from swarm.stats.simulation import Swarm

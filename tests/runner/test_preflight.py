@@ -9,7 +9,7 @@ from analysis.experiment_folder import FinishedRun
 from experiments.plans.plan import load_plan
 from experiments.runner.checks.hardware import check_driver, check_memory, check_names
 from experiments.runner.checks.software import check_software
-from experiments.runner.gpu_hours import forecast_gpu_hours
+from experiments.runner.pool import forecast_gpu_hours
 from experiments.runner.runner import Listener, run_experiment
 from swarm.engines import GpuEngine, start_engine
 from swarm.engines.gpus import GpuCard, gpu_cards, pick_gpus, visible_gpus
@@ -71,8 +71,8 @@ def write_plan(folder, engine):
     return str(folder / "plan.toml")
 
 
-def levels(outlooks):
-    return [outlook.level for outlook in outlooks]
+def levels(results):
+    return [result.level for result in results]
 
 
 def test_every_failure_is_listed_and_nothing_is_fetched(hub, stand_in, tmp_path):

@@ -2,9 +2,9 @@ from collections import Counter
 from itertools import groupby
 
 from experiments.plans.plan import Overrides, load_plan
-from experiments.runner.metrics import read_gauges
 from experiments.runner.pool import EngineSlots
 from experiments.runner.schedule import groups
+from experiments.runner.trial import read_gauges
 from swarm.engines import GpuEngine, LabEngine
 
 

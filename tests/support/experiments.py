@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass
 from itertools import product
 
-from analysis.design import Arm, Design
-from analysis.experiment_folder import Check, FinishedRun, Load, Manifest, write_experiment
+from analysis.design import Arm, Check, Design
+from analysis.experiment_folder import FinishedRun, Load, Manifest, write_experiment
 from swarm.record import AgentOutcome, ClientLoad, RunInfo, RunWriter
 from swarm.wire import Exchange
 
@@ -88,7 +88,7 @@ def write_planted(path, model, design=None, *, seed=0, blocks=None, **run_settin
             prompt = str([arm.levels[name] for name in ("ids", "reasoning", "failed_thinking", "nudge", "fix")])
             writer.record(Check(arm=arm.name, request_digest=prompt + arm.levels["stream"], prompt_digest=prompt))
         for block, arm in product(range(blocks or design.blocks), design.arms):
-            if not writer.is_done(block, arm.name):
+            if (block, arm.name) not in writer.runs:
                 folder = writer.new_run_folder(block, arm.name)
                 write_run(path / folder, model, arm.levels, seed=chance.random(), **run_settings)
                 running = arm.concurrency

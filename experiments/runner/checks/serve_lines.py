@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.runner.checks.outlook import Managed, Outlook
+from experiments.runner.checks import CheckResult, ManagedEngines, fails, ok, warning
 from swarm.engines import GpuEngine, LabEngine
 from swarm.engines.backends import backend_named
 from swarm.engines.cache import Environment
@@ -17,9 +17,9 @@ _TOPIC = "command line"
 _ANY_PORT = 8000
 
 
-def by_parser(engines: Managed) -> list[Managed]:
+def by_parser(engines: ManagedEngines) -> list[ManagedEngines]:
     """Engines whose lines one process can read, since loading a parser is slow."""
-    groups: dict[object, Managed] = {}
+    groups: dict[object, ManagedEngines] = {}
     for server, spec in engines.items():
         checkout = spec.checkout if isinstance(spec, LabEngine) else None
         program = type(spec), spec.backend, spec.executable or spec.version, spec.packages, checkout
@@ -27,11 +27,11 @@ def by_parser(engines: Managed) -> list[Managed]:
     return list(groups.values())
 
 
-def check_serve_lines(group: Managed, timeout: float) -> Iterator[Outlook]:
+def check_serve_lines(group: ManagedEngines, timeout: float) -> Iterator[CheckResult]:
     spec = next(iter(group.values()))
     backend, own = backend_named(spec.backend), own_python(spec)
     if not backend.checks_arguments:
-        yield Outlook("warning", _TOPIC, f"{backend.title}'s is not checked before it starts.").about(*group)
+        yield warning(_TOPIC, f"{backend.title}'s is not checked before it starts.").about(*group)
         return
     # The lab's environment holds the same wheel as the one for GPUs.
     lab = Environment.of(spec.version, backend=backend)
@@ -39,7 +39,7 @@ def check_serve_lines(group: Managed, timeout: float) -> Iterator[Outlook]:
     later = " It is checked after the install, before any weights are fetched." * (isinstance(spec, GpuEngine))
     if python is None:
         reason = "has no Python beside it to ask." if spec.executable else f"is not installed yet.{later}"
-        yield Outlook("warning", _TOPIC, f"{spec.label} {reason}").about(*group)
+        yield warning(_TOPIC, f"{spec.label} {reason}").about(*group)
         return
     with tempfile.TemporaryDirectory(prefix="swarm-preflight-") as scratch:
         commands = {}
@@ -47,18 +47,18 @@ def check_serve_lines(group: Managed, timeout: float) -> Iterator[Outlook]:
             try:
                 commands[server] = _command(each, Path(tempfile.mkdtemp(dir=scratch)))
             except SwarmError as error:
-                yield Outlook("fails", _TOPIC, str(error)).about(server)
+                yield fails(_TOPIC, str(error)).about(server)
         check = backend.check_arguments(python, list(commands.values()), timeout)
     if check.is_broken and own and not spec.executable:
-        yield Outlook("fails", "install", f"{spec.label} cannot be imported: {one_line(check.trouble)}").about(*group)
+        yield fails("install", f"{spec.label} cannot be imported: {one_line(check.trouble)}").about(*group)
     elif check.trouble:
         reason = one_line(check.trouble).rstrip(".")
-        yield Outlook("warning", _TOPIC, f"{spec.label} could not be asked: {reason}.").about(*group)
+        yield warning(_TOPIC, f"{spec.label} could not be asked: {reason}.").about(*group)
     for server, refusal in zip(commands, check.refusals, strict=False):
         if refusal:
-            yield Outlook("fails", _TOPIC, f"{spec.label} refuses it: {one_line(refusal)}").about(server)
+            yield fails(_TOPIC, f"{spec.label} refuses it: {one_line(refusal)}").about(server)
         else:
-            yield Outlook("ok", _TOPIC, f"The parser of {spec.label} takes it.").about(server)
+            yield ok(_TOPIC, f"The parser of {spec.label} takes it.").about(server)
 
 
 def _command(spec: GpuEngine | LabEngine, scratch: Path) -> ServeCommand:

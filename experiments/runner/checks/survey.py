@@ -1,85 +1,101 @@
 """Run every check of a plan at once, so that all that will fail is listed within a minute."""
 
+import asyncio
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 from experiments.plans.estimate import largest_request
 from experiments.plans.plan import Plan
-from experiments.runner.checks.hardware import check_count, check_driver, check_memory, check_names
-from experiments.runner.checks.outlook import Managed, Outlook, merged
+from experiments.runner.checks import CheckResult, ManagedEngines, fails, merged, ok, warning
+from experiments.runner.checks.hardware import (
+    check_count,
+    check_disks,
+    check_driver,
+    check_memory,
+    check_names,
+    check_weights,
+    weights_size,
+)
 from experiments.runner.checks.serve_lines import by_parser, check_serve_lines
 from experiments.runner.checks.software import check_software
-from experiments.runner.checks.storage import check_disks, check_weights, weights_size
 from experiments.runner.pool import EngineSlots
-from experiments.runner.preflight import distinct_inputs, served_model
 from swarm import eventloop
 from swarm.agents.launcher import check_inputs
+from swarm.agents.settings import RunSettings
 from swarm.engines import GpuEngine, UrlEngine
 from swarm.engines.backends import backend_named
 from swarm.engines.gpus import gpu_cards, pick_gpus, visible_gpus
 from swarm.engines.model_files import MissingModelError, ModelFiles, find_model_files
 from swarm.errors import SwarmError
+from swarm.session.setup_check import choose_model, list_models
+from swarm.wire import Endpoint
+from swarm.wire.client import Client
 
 _PARSER_SECONDS = 45
 _SERVER_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class Preflight:
-    outlooks: tuple[Outlook, ...]
-
-    @property
-    def failures(self) -> list[Outlook]:
-        return [outlook for outlook in self.outlooks if outlook.level == "fails"]
-
-
-def managed_engines(plan: Plan) -> Managed:
+def managed_engines(plan: Plan) -> ManagedEngines:
     return {arm.server: arm.engine for arm in plan.arms if not isinstance(arm.engine, UrlEngine)}
 
 
-def run_preflight(plan: Plan) -> Preflight:
+def distinct_inputs(plan: Plan) -> list[RunSettings]:
+    """One arm's settings for each set of the user's files."""
+    every = (arm.settings for arm in plan.arms)
+    return list({(each.tasks, each.folder, each.tokenizer): each for each in every}.values())
+
+
+async def served_model(engine: UrlEngine, timeout: float | None = None) -> str | None:
+    model = engine.model
+    async with asyncio.timeout(timeout):
+        for url in engine.urls:
+            async with Client(Endpoint(url)) as client:
+                model = choose_model(model, await list_models(client))
+    return model
+
+
+def run_preflight(plan: Plan) -> list[CheckResult]:
     """All that would stop `plan` on this machine, and all that could not be found out."""
     engines = managed_engines(plan)
-    on_gpus = {server: spec for server, spec in engines.items() if isinstance(spec, GpuEngine)}
     groups, urls = by_parser(engines), {arm.engine for arm in plan.arms if isinstance(arm.engine, UrlEngine)}
     # The checks are generators, so that each does its work in the thread that lists it.
-    slow: list[Iterable[Outlook]] = [
+    slow: list[Iterable[CheckResult]] = [
         *(_about(check_software(next(iter(group.values()))), *group) for group in groups),
         *(check_serve_lines(group, _PARSER_SECONDS) for group in groups),
         *map(_check_server, urls),
         _check_inputs(plan),
-        _check_models(plan, engines, on_gpus),
+        _check_models(plan, engines),
     ]
     with ThreadPoolExecutor(len(slow)) as pool:
-        found: Iterable[list[Outlook]] = pool.map(list, slow)
-        return Preflight(merged(itertools.chain.from_iterable(found)))
+        found: Iterable[list[CheckResult]] = pool.map(list, slow)
+        return merged(itertools.chain.from_iterable(found))
 
 
-def _about(outlooks: Iterable[Outlook], *servers: str) -> Iterator[Outlook]:
-    return (outlook.about(*servers) for outlook in outlooks)
+def _about(results: Iterable[CheckResult], *servers: str) -> Iterator[CheckResult]:
+    return (result.about(*servers) for result in results)
 
 
-def _check_server(engine: UrlEngine) -> Iterator[Outlook]:
+def _check_server(engine: UrlEngine) -> Iterator[CheckResult]:
     try:
-        yield Outlook("ok", "server", f"{engine.label} serves {eventloop.run(served_model(engine, _SERVER_SECONDS))}.")
+        yield ok("server", f"{engine.label} serves {eventloop.run(served_model(engine, _SERVER_SECONDS))}.")
     except TimeoutError:
-        yield Outlook("warning", "server", f"{engine.label} did not answer within {_SERVER_SECONDS} s.")
+        yield warning("server", f"{engine.label} did not answer within {_SERVER_SECONDS} s.")
     except SwarmError as error:
-        yield Outlook("fails", "server", str(error))
+        yield fails("server", str(error))
 
 
-def _check_inputs(plan: Plan) -> Iterator[Outlook]:
+def _check_inputs(plan: Plan) -> Iterator[CheckResult]:
     for settings in distinct_inputs(plan):
         try:
             check_inputs(settings)
         except (SwarmError, OSError) as error:
-            yield Outlook("fails", "inputs", str(error))
+            yield fails("inputs", str(error))
 
 
-def _check_models(plan: Plan, engines: Managed, on_gpus: Mapping[str, GpuEngine]) -> Iterator[Outlook]:
+def _check_models(plan: Plan, engines: ManagedEngines) -> Iterator[CheckResult]:
     """The weights, and all that depends on their size."""
+    on_gpus = {server: spec for server, spec in engines.items() if isinstance(spec, GpuEngine)}
     models: dict[str, ModelFiles] = {}
     with ThreadPoolExecutor(len(on_gpus) or 1) as pool:
         searches, shared = {}, {}
@@ -92,7 +108,7 @@ def _check_models(plan: Plan, engines: Managed, on_gpus: Mapping[str, GpuEngine]
         try:
             models[server] = search.result()
         except (MissingModelError, OSError) as error:
-            yield Outlook("fails", "weights", str(error)).about(server)
+            yield fails("weights", str(error)).about(server)
         else:
             yield check_weights(on_gpus[server], models[server]).about(server)
     yield from check_disks(engines, models)
@@ -100,12 +116,14 @@ def _check_models(plan: Plan, engines: Managed, on_gpus: Mapping[str, GpuEngine]
         yield from _check_gpus(plan, on_gpus, models)
 
 
-def _check_gpus(plan: Plan, on_gpus: Mapping[str, GpuEngine], models: Mapping[str, ModelFiles]) -> Iterator[Outlook]:
+def _check_gpus(
+    plan: Plan, on_gpus: Mapping[str, GpuEngine], models: Mapping[str, ModelFiles]
+) -> Iterator[CheckResult]:
     try:
         cards, visible = gpu_cards(), visible_gpus()
     except SwarmError as error:
         cards, visible = (), ()
-        yield Outlook("fails", "GPUs", str(error))
+        yield fails("GPUs", str(error))
     slots = EngineSlots(visible, labs=0)
     for server, spec in on_gpus.items():
         needs, given = backend_named(spec.backend).gpu_needs(spec), visible
@@ -118,10 +136,10 @@ def _check_gpus(plan: Plan, on_gpus: Mapping[str, GpuEngine], models: Mapping[st
             *check_names(spec, needs, visible),
             check_driver(spec, needs, cards),
             *check_memory(spec, needs, [card for card in cards if card.index in given], size),
-            *(Outlook("warning", "flags", caution) for caution in needs.cautions),
+            *(warning("flags", caution) for caution in needs.cautions),
         ]
         longest = max(largest_request(arm.settings) for arm in plan.arms if arm.server == server)
         if needs.context_tokens and longest > needs.context_tokens:
             facts = f"A prompt and its max_tokens come to about {longest:,}, in a context of {needs.context_tokens:,}."
-            found.append(Outlook("warning", "context", f"{facts} The server may refuse such a request."))
+            found.append(warning("context", f"{facts} The server may refuse such a request."))
         yield from _about(found, server)

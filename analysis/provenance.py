@@ -1,11 +1,13 @@
-"""What plain recordings say of how they were made. The server's address is left out, since reports are published."""
+"""How plain recordings were made, and the command that makes them again."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
 
 from swarm.agents.settings import RunSettings
+from swarm.flags import as_flags, changed_settings, command_line, lab_settings
 from swarm.record import RunInfo
 from swarm.repairs import REPAIRS
 from swarm.repairs.settings import ProxySettings
@@ -57,3 +59,15 @@ def _proxy_facts(settings: ProxySettings) -> dict[str, str]:
         "Replies kept whole": settings.keep,
         "Raw tokens": "asked for" if settings.token_ids else "not asked for",
     }
+
+
+def repeat_command(info: RunInfo, path: Path) -> str:
+    """Only our own runs can be made again. A server's address is left out, since reports are published."""
+    if info.kind not in ("run", "client") or not info.settings:
+        return command_line(["swarm", "report", str(path)])
+    if info.engine and info.engine.get("kind") != "gpu":
+        server = lab_settings(info.engine, info.server_version)
+    else:
+        server = {"endpoint": "URL", "model": info.model}
+    changed = changed_settings(info.settings, msgspec.to_builtins(RunSettings()))
+    return command_line(["swarm", "run", *as_flags(server | changed)])

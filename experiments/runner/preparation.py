@@ -1,18 +1,57 @@
 """Before the first block: hold the plan against the machine, install every engine, and fetch the weights."""
 
-from collections.abc import Iterable
+import dataclasses
+
+from msgspec.structs import replace
 
 from experiments.plans.estimate import plan_cost
 from experiments.plans.plan import Plan
-from experiments.runner.checks.outlook import Managed, Outlook, merged
+from experiments.runner.checks import CheckResult, ManagedEngines, merged
 from experiments.runner.checks.serve_lines import by_parser, check_serve_lines
-from experiments.runner.checks.survey import managed_engines, run_preflight
-from swarm.engines import GpuEngine
+from experiments.runner.checks.software import require_program
+from experiments.runner.checks.survey import distinct_inputs, managed_engines, run_preflight, served_model
+from swarm import eventloop
+from swarm.agents.clients import prepare_client
+from swarm.agents.launcher import check_inputs
+from swarm.engines import GpuEngine, UrlEngine
 from swarm.engines.backends import backend_named
 from swarm.engines.cache import Progress
+from swarm.engines.gpus import require_gpus, visible_gpus
 from swarm.engines.install import ensure_engine
 from swarm.engines.model_files import MissingModelError, fetch_model_files, find_model_files
 from swarm.errors import SwarmError, UsageError
+
+
+def check_machine(plan: Plan) -> tuple[str, ...]:
+    """Raise if an engine of the plan cannot run here. Returns the GPUs to share out."""
+    engines = managed_engines(plan).values()
+    gpus = visible_gpus() if any(isinstance(engine, GpuEngine) for engine in engines) else ()
+    for engine in engines:
+        if isinstance(engine, GpuEngine):
+            require_gpus(engine, gpus)
+        require_program(engine)
+    return gpus
+
+
+def prepare_inputs(plan: Plan, progress: Progress) -> None:
+    """Read the user's files, and install the real clients."""
+    for settings in distinct_inputs(plan):
+        check_inputs(settings)
+    for arm in plan.arms:
+        if arm.settings.client:
+            prepare_client(arm.settings, progress)
+
+
+def with_served_models(plan: Plan) -> Plan:
+    """Reach each server at a URL, and fill in the model that it serves."""
+    engines = {arm.engine for arm in plan.arms if isinstance(arm.engine, UrlEngine)}
+    named = {engine: replace(engine, model=eventloop.run(served_model(engine))) for engine in engines}
+    arms = [
+        dataclasses.replace(arm, engine=named[arm.engine]) if isinstance(arm.engine, UrlEngine) else arm
+        for arm in plan.arms
+    ]
+    return dataclasses.replace(plan, arms=tuple(arms))
+
 
 _PARSER_SECONDS = 600
 _USER_MISTAKES = ("program", "inputs")
@@ -20,7 +59,7 @@ _USER_MISTAKES = ("program", "inputs")
 
 def pass_preflight(plan: Plan, progress: Progress) -> None:
     progress("Checking this machine against the plan.")
-    _require(run_preflight(plan).outlooks, progress)
+    _require(run_preflight(plan), progress)
     progress(str(plan_cost(plan)))
 
 
@@ -32,7 +71,7 @@ def provision(plan: Plan, progress: Progress, *, preflight: bool = True) -> None
             ensure_engine(spec, progress)
     on_gpus = {server: spec for server, spec in engines.items() if isinstance(spec, GpuEngine)}
     # The preflight may have had no parser, or only the lab's, whose libraries differ.
-    installed: Managed = {server: spec for server, spec in on_gpus.items() if not spec.executable}
+    installed: ManagedEngines = {server: spec for server, spec in on_gpus.items() if not spec.executable}
     if preflight and installed:
         progress("Checking each command line in the environment that will run it.")
         found = (each for group in by_parser(installed) for each in check_serve_lines(group, _PARSER_SECONDS))
@@ -54,14 +93,11 @@ def _fetch_weights(spec: GpuEngine, progress: Progress) -> None:
         progress(f"Warning: {spec.label} must get {spec.model} within its start_timeout, since {files.doubt}.")
 
 
-def _require(outlooks: Iterable[Outlook], progress: Progress) -> None:
-    failures = []
-    for outlook in outlooks:
-        if outlook.level == "fails":
-            failures.append(outlook)
-        else:
-            progress(str(outlook))
-    if failures:
+def _require(results: list[CheckResult], progress: Progress) -> None:
+    for result in results:
+        if result.level != "fails":
+            progress(str(result))
+    if failures := [result for result in results if result.level == "fails"]:
         kind = UsageError if any(each.topic in _USER_MISTAKES for each in failures) else SwarmError
         lines = "\n".join(map(str, failures))
         raise kind(f"This plan would fail here:\n{lines}\nIf a check is mistaken, --skip-preflight runs it anyway.")
