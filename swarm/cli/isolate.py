@@ -1,7 +1,6 @@
 """`swarm isolate`."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,15 +12,15 @@ import msgspec
 from rich.text import Text
 
 from swarm import eventloop
-from swarm.cli.format_options import format_options
+from swarm.cli.format_options import format_choice_options
 from swarm.cli.lab_options import LabOptions, lab_options, running_lab
 from swarm.cli.options import Command, json_option, new_folder
 from swarm.cli.sections import Section, SectionedCommand
 from swarm.cli.summary_view import show_attempt
 from swarm.cli.terminal import print_json, progress, show, show_table, tell
-from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, load_decoder
+from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt
 from swarm.errors import SwarmError, UsageError
-from swarm.formats import FORMATS
+from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
 from swarm.isolate import tables
 from swarm.isolate.isolation import REPLAYS_FOLDER, IsolateSettings, Job, isolate
@@ -80,11 +79,7 @@ _SECTIONS = (
 @_number("parallel", 1, _MOST_STREAMS, "Replays at once. More is quicker, but no replay is then alone.")
 @_number("seed", 0, None, "The seed of the order of the replays.")
 @click.option("--token-ids/--no-token-ids", default=True, show_default=True, help="Ask the server for raw tokens.")
-@click.option(
-    "--tokenizer", metavar="PATH|ID", help="The model's folder or Hugging Face id, for its tokens and its format."
-)
-@format_options
-@click.option("--dialect", type=click.Choice(list(FORMATS)), help="The model's family. Default: detected.")
+@format_choice_options
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 86_400, min_open=True),
@@ -101,7 +96,7 @@ def command(
     model: str | None,
     api: str | None,
     out: Path | None,
-    format_file: str | None,
+    choice: FormatChoice,
     as_json: bool,
     lab: LabOptions,
     **options: Any,
@@ -111,7 +106,7 @@ def command(
     Give a request body, a capture, a run or proxy folder, or kimi-code's records.
     Without --endpoint it starts the lab: real vLLM on the CPU, with a scripted model in place of the weights.
     """
-    settings = IsolateSettings(format=format_file, **options)
+    settings = IsolateSettings(**choice.format_fields(), **options)
     if endpoint is not None and lab.given:
         raise UsageError("--engine and the lab's other options do not go with --endpoint.")
     if model and endpoint is None:
@@ -120,7 +115,7 @@ def command(
     out = out or new_folder("isolate")
     if out.is_dir() and any(out.iterdir()):
         raise SwarmError(f"{out} is not empty. Give --out a new folder.")
-    decoder = load_decoder(Path(settings.tokenizer)) if settings.tokenizer else None
+    decoder = choice.decoder()
     secrets = own_server.endpoint.secrets if own_server else (os.environ.get("OPENAI_API_KEY", "").strip(),)
     source = open_source(path, decoder, secrets, api)
     with _target(own_server, lab, settings, source) as target, _watching() as on_reply:
@@ -134,7 +129,7 @@ def command(
         if example:
             tell(tables.PRIVATE_TEXT_WARNING)
     else:
-        _show(result, example, out, own_server)
+        _show(result, example, out)
 
 
 @contextmanager
@@ -173,7 +168,7 @@ def _watching() -> Iterator[Callable[[ReplayArm, JudgedAttempt], None]]:
         yield replied
 
 
-def _show(result: Isolation, example: JudgedAttempt | None, out: Path, own_server: Target | None) -> None:
+def _show(result: Isolation, example: JudgedAttempt | None, out: Path) -> None:
     conclusion = result.conclusion
     show()
     show(f"Verdict: {conclusion.verdict}" + (f" ({conclusion.cure})" if conclusion.cure else ""), style="bold")
@@ -189,7 +184,7 @@ def _show(result: Isolation, example: JudgedAttempt | None, out: Path, own_serve
     show("Next", style="bold")
     show(Text(conclusion.advice))
     for line in conclusion.commands:
-        show(f"  {line.replace('URL', shlex.quote(str(own_server.endpoint))) if own_server else line}")
+        show(f"  {line}")
     show()
     show(f"Wrote {', '.join(Path(file).name for file in result.files)} and {REPLAYS_FOLDER}/ in {out}")
     warnings = tables.PRIVATE_TEXT_WARNING if example else "", SCRIPTED_NOTICE if result.scripted else ""

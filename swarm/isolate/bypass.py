@@ -19,8 +19,8 @@ def completions_request(
 ) -> RawRequest:
     """The same sampling on the same prompt, in the words of the server's engine, or else in vLLM's."""
     body = (request.as_chat() or request).body
-    own = source and source.continuing(body, prompt, limit)
-    return RawRequest(COMPLETIONS.name, own or VllmTokens.continuing(body, prompt, limit))
+    own = source and source.completing(body, prompt, limit)
+    return RawRequest(COMPLETIONS.name, own or VllmTokens.completing(body, prompt, limit))
 
 
 def constrains_output(request: RawRequest) -> bool:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from swarm.diagnose import CAUSES, Cause, Culprit, Party, Remedy
-from swarm.diagnose.factors import party_of
+from swarm.diagnose import CAUSES, Cause, Culprit, Deployment, Party, Remedy, blame, remedy_for
+from swarm.diagnose.remedies import filled_in
 from swarm.diagnose.vocabulary import RECORD_COMMAND
 from swarm.isolate.result import NOT_REPRODUCED, Conclusion
 from swarm.isolate.trials import FailureKind
@@ -23,29 +23,23 @@ _THROUGH_THE_MODEL: dict[Cause, str] = {
 }
 
 
-def not_reproduced(excluded: Mapping[str, float]) -> Conclusion:
+def not_reproduced(excluded: Mapping[str, float], deployment: Deployment) -> Conclusion:
     rates = " and ".join(f"{rate:.1%} {name.replace('-', ' ')}" for name, rate in excluded.items())
-    return Conclusion(
-        verdict=NOT_REPRODUCED,
-        explanation=f"No replay failed. That excludes, with 95% confidence, a failure rate above {rates}.",
-        advice="For a rarer failure raise --budget or --load, or record the client's own traffic and isolate that.",
-        commands=[RECORD_COMMAND],
-    )
+    explanation = f"No replay failed. That excludes, with 95% confidence, a failure rate above {rates}."
+    advice = "For a rarer failure raise --budget or --load, or record the client's own traffic and isolate that."
+    commands = filled_in(Remedy(advice, (RECORD_COMMAND,)), deployment).commands
+    return Conclusion(verdict=NOT_REPRODUCED, explanation=explanation, advice=advice, commands=[*commands])
 
 
-def blame(cause: Cause, cured_by: Sequence[str], *, prompt_cleared: bool) -> Party:
-    if cured_by:
-        return Party.CLIENT if Party.CLIENT in map(party_of, cured_by) else Party.SERVING
-    if CAUSES[cause].culprit.is_serving:
-        return Party.SERVING
-    return Party.MODEL if CAUSES[cause].culprit.is_model and prompt_cleared else Party.NOT_ISOLATED
-
-
-def conclude(failure: FailureKind, cure: Variant | None, undecided: Sequence[str], tested: int) -> Conclusion:
-    """`undecided` are the variants that may yet help, of the `tested` ones."""
+def conclude(
+    failure: FailureKind, cure: Variant | None, undecided: Sequence[str], deployment: Deployment
+) -> Conclusion:
+    """`undecided` are the variants that may yet help."""
     factors = cure.factors if cure else ()
     party = blame(failure.cause, factors, prompt_cleared=not undecided)
-    explanation, remedy = _cured(failure.cause, cure) if cure else _not_cured(failure.cause, party, undecided, tested)
+    explanation, remedy = (
+        _cured(failure.cause, cure) if cure else _not_cured(failure.cause, party, undecided, deployment)
+    )
     return Conclusion(
         verdict=party,
         cure=cure.name if cure else None,
@@ -54,7 +48,7 @@ def conclude(failure: FailureKind, cure: Variant | None, undecided: Sequence[str
         explanation=explanation,
         addressee=_addressee(party, failure.cause, factors),
         advice=remedy.text,
-        commands=[*remedy.commands],
+        commands=[*filled_in(remedy, deployment).commands],
     )
 
 
@@ -65,14 +59,15 @@ def _cured(cause: Cause, cure: Variant) -> tuple[str, Remedy]:
     return explanation, cure.remedy or Remedy(f"Send the history with {cure.change}.")
 
 
-def _not_cured(cause: Cause, party: Party, undecided: Sequence[str], tested: int) -> tuple[str, Remedy]:
+def _not_cured(cause: Cause, party: Party, undecided: Sequence[str], deployment: Deployment) -> tuple[str, Remedy]:
     facts = CAUSES[cause]
     if party is Party.SERVING:
-        return f"The failed replies prove that {facts.meaning}. No variant was confirmed to stop it.", facts.remedy
+        remedy = remedy_for(cause, deployment)
+        return f"The failed replies prove that {facts.meaning}. No variant was confirmed to stop it.", remedy
     if party is Party.MODEL:
         return (
             f"The raw tokens show that {facts.meaning}, and the request still failed under every variant that applies "
-            f"to it ({tested}). This is the model as served, with its template and quantisation.",
+            "to it. This is the model as served, with its template and quantisation.",
             facts.last_resort or facts.remedy,
         )
     shown = "Nothing in the replies shows why" if cause == "unknown" else f"The replies show that {facts.meaning}"
@@ -81,7 +76,7 @@ def _not_cured(cause: Cause, party: Party, undecided: Sequence[str], tested: int
             f"{shown}. No variant was confirmed, and these may yet help: {', '.join(undecided)}.",
             Remedy("Run it again with a larger --budget, or on a request that fails more often."),
         )
-    return f"{shown}, and no variant helps.", Remedy(_GET_RAW_TOKENS if cause == "unknown" else facts.remedy.text)
+    return f"{shown}, and no variant helps.", Remedy(_GET_RAW_TOKENS if cause == "unknown" else facts.fix.text)
 
 
 def _addressee(party: Party, cause: Cause, factors: Sequence[str]) -> str | None:

@@ -8,13 +8,15 @@ from typing import Any
 
 from swarm.diagnose import JudgedAttempt
 from swarm.flags import as_flags, command_line, lab_settings
+from swarm.importers.capture import REQUEST_FILE
 from swarm.isolate import tables
 from swarm.isolate.request import RawRequest
 from swarm.isolate.result import Isolation
 from swarm.record import SCRIPTED_NOTICE
-from swarm.record.capture import REQUEST_FILE
+from swarm.record.private import write_private
+from swarm.render.attempt import as_markdown
 from swarm.render.markdown import bullets, prose, table
-from swarm.text import fenced, inline_code, printable
+from swarm.text import fenced, inline_code
 from swarm.wire.apis import APIS
 
 SCRIPT_FILE, REPORT_FILE = "repro.sh", "report.md"
@@ -42,8 +44,8 @@ def write_handover(out: Path, result: Isolation, case: Reproduction) -> list[str
         REPORT_FILE: _report(result, case),
     }
     for name, text in texts.items():
-        (out / name).write_text(text, encoding="utf-8", newline="\n")
-    (out / SCRIPT_FILE).chmod(0o755)
+        write_private(out / name, text)
+    (out / SCRIPT_FILE).chmod(0o700)
     return [str(out / name) for name in texts]
 
 
@@ -80,7 +82,8 @@ def _report(result: Isolation, case: Reproduction) -> str:
         prose(conclusion.explanation),
         prose(conclusion.advice),
         "## One failure",
-        *_example(case.example),
+        *as_markdown(case.example.attempt, _LONGEST_EXCERPT),
+        prose(case.example.verdict.evidence),
         "## Evidence",
         table(tables.variants_table(result), len(result.variants)),
         bullets([*tables.evidence(result), *tables.not_tested(result), *result.notes]),
@@ -91,19 +94,6 @@ def _report(result: Isolation, case: Reproduction) -> str:
     if len(quoted := json.dumps(case.request.body, indent=1)) <= _LONGEST_QUOTED_REQUEST:
         parts.append(f"<details><summary>{REQUEST_FILE}</summary>\n\n{fenced(quoted, 'json')}\n\n</details>")
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def _example(example: JudgedAttempt) -> list[str]:
-    reply, generated = example.attempt.reply, example.attempt.generated
-    received = {
-        "reasoning": reply.reasoning,
-        "text": reply.text,
-        "calls": " ".join(f"{call.name}({call.arguments})" for call in reply.calls),
-        "finish reason": reply.finish_reason,
-    }
-    lines = (f"{name}: {printable(value or '(none)', _LONGEST_EXCERPT // 2)}" for name, value in received.items())
-    raw = ["The model generated:", fenced(printable(generated, _LONGEST_EXCERPT))] if generated else []
-    return [*raw, "The client received:", fenced("\n".join(lines)), prose(example.verdict.evidence)]
 
 
 def _lab_command(lab: dict[str, Any] | None, result: Isolation) -> list[str]:

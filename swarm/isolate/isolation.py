@@ -10,10 +10,12 @@ from pathlib import Path
 
 import msgspec
 
-from swarm.diagnose import Decoder, JudgedAttempt
+from swarm.diagnose import Deployment, JudgedAttempt
 from swarm.errors import SwarmError
 from swarm.formats import Format
+from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
+from swarm.formats.tokenizer import Decoder
 from swarm.isolate.conclusion import conclude, not_reproduced
 from swarm.isolate.end_chance import EndChance, EndChanceMeter, end_chances, thinking_of
 from swarm.isolate.handover import Reproduction, write_handover
@@ -37,6 +39,7 @@ from swarm.isolate.trials import (
 )
 from swarm.isolate.variants import COMPLETIONS, VARIANTS, Variant, pairs_of
 from swarm.isolate.workarounds import work_around, workarounds_for
+from swarm.record.private import private_folder, write_private
 from swarm.session import Session, Target, open_session
 from swarm.stats.binomial import upper_bound
 from swarm.wire.token_sources.asking import REFUSAL_NOTE
@@ -47,7 +50,7 @@ _MISS_IN_THE_SCRIPT = 0.01
 _VARIANTS = {variant.name: variant for variant in VARIANTS}
 
 
-class IsolateSettings(msgspec.Struct, frozen=True, kw_only=True):
+class IsolateSettings(FormatChoice, frozen=True, kw_only=True):
     budget: int = 200
     """Replays for finding the cause."""
     shrink_budget: int = 300
@@ -61,10 +64,6 @@ class IsolateSettings(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
     """Of the order of the replays."""
     token_ids: bool = True
-    dialect: str | None = None
-    format: str | None = None
-    chat_template: str | None = None
-    tokenizer: str | None = None
     timeout: float = 600.0
 
 
@@ -84,8 +83,11 @@ async def isolate(job: Job) -> tuple[Isolation, JudgedAttempt | None]:
     """Returns the result and one failure to show. The files in `job.out` are written as soon as the verdict stands."""
     target = replace(job.target, model=job.target.model or job.source.model)
     async with open_session(
-        target, job.settings, job.out / REPLAYS_FOLDER, kind="isolate", decoder=job.decoder, learns_format=True
+        target, job.settings, job.out / REPLAYS_FOLDER, kind="isolate", decoder=job.decoder
     ) as session:
+        private_folder(job.out, [REPLAYS_FOLDER])
+        if session.token_ids and session.examiner.source.replays_unparsed:
+            session.examiner.replays = 1
         background = BackgroundLoad(session, job.settings.load)
         try:
             return await _Isolator(job, session, background).run()
@@ -104,6 +106,8 @@ class _Isolator:
             check_engine=job.target.check,
             on_reply=job.on_reply,
         )
+        engine = session.examiner.source.engine if session.info.server_version else None
+        self._deployment = Deployment(engine=engine, endpoint=None if job.target.engine else str(job.target.endpoint))
         self._rng = random.Random(job.settings.seed)
         self._trials = Trials(self._replayer, job.settings.budget, self._rng)
         self._cure: Variant | None = None
@@ -132,7 +136,8 @@ class _Isolator:
         tallies = {name: tally for name in (ALONE, UNDER_LOAD) if (tally := self._trials.tally(name)).replies}
         excluded = {name: upper_bound(*tally) for name, tally in tallies.items()}
         result = self._result(
-            not_reproduced(excluded), [VariantResult.of(self._trials, name, "no change") for name in tallies]
+            not_reproduced(excluded, self._deployment),
+            [VariantResult.of(self._trials, name, "no change") for name in tallies],
         )
         result.excluded_rates = excluded
         return result
@@ -154,7 +159,7 @@ class _Isolator:
         cure, pairs = _VARIANTS[test.variant] if test else None, list[Variant]()
         if test is None:
             pairs = self._pairs(baseline, selection, undecided)
-            search.go_on_with([Candidate(pair.arm(baseline), pair.odds) for pair in pairs])
+            search.candidates = [Candidate(pair.arm(baseline), pair.odds) for pair in pairs]
             test = await search.find_cure(self._tell)
             cure = next((pair for pair in pairs if test and pair.name == test.variant), None)
         self._cure = cure
@@ -162,16 +167,16 @@ class _Isolator:
         for row in rows:
             row.end_chance = chances.get(row.name)
             row.status = "cures" if cure and row.name == cure.name else row.status
-        tested = len([each for each in selection.candidates if trials.tally(each.arm.name).replies])
         failure = self._explained_failure(cure)
-        result = self._result(conclude(failure, cure, undecided, tested), rows)
+        result = self._result(conclude(failure, cure, undecided, self._deployment), rows)
         if failure != self._baseline_failure():
             result.notes.append(_CAUSE_BY_REPLAY)
         result.confirmation = Confirmation.of(test) if test else None
         if cure is None and self._settings.cure_budget:
             self._tell("No change removes the fault. Trying workarounds.")
             try:
-                await work_around(result, trials, baseline, workarounds_for(baseline, failure.cause, self._format()))
+                workarounds = list(workarounds_for(baseline, failure.cause, self._format()))
+                await work_around(result, trials, baseline, workarounds, self._deployment)
             except SwarmError as error:
                 result.notes.append(f"The workarounds broke off: {error}")
         self._cost.curing = trials.spent - self._cost.replays + replayer.extra_tries
@@ -198,7 +203,7 @@ class _Isolator:
     def _format(self) -> Format | None:
         outputs = (sample.attempt.generated for sample in self._trials.samples[BASELINE])
         longest = max(filter(None, outputs), key=len, default=None)
-        return self._session.examiner.dialect or detect_format(self._session.model, longest)
+        return self._session.examiner.format or detect_format(self._session.model, longest)
 
     async def _end_chances(self, baseline: ReplayArm, selection: VariantSelection) -> dict[str, EndChance]:
         format, replies = self._format(), self._trials.samples[BASELINE]
@@ -285,5 +290,5 @@ class _Isolator:
         cost.probes = self._replayer.probes
         cost.background = self._replayer.background.sent
         result.files = [*(write_handover(self._job.out, result, case) if case else ()), str(file)]
-        file.write_text(json.dumps(msgspec.to_builtins(result.as_json()), indent=2) + "\n", encoding="utf-8")
+        write_private(file, json.dumps(msgspec.to_builtins(result.as_json()), indent=2) + "\n")
         return result

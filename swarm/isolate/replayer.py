@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from itertools import count, groupby
 
 from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt
-from swarm.diagnose.examiner import new_attempt
 from swarm.errors import SwarmError
 from swarm.isolate.bypass import RawReader
 from swarm.isolate.request import RawRequest
 from swarm.isolate.trials import REFUSALS, ReplayArm
 from swarm.proxy.server import serve_proxy
 from swarm.session import Session
+from swarm.session.examiner import new_attempt
 from swarm.wire import Endpoint, Exchange
 from swarm.wire.apis import AGENT_APIS
 

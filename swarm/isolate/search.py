@@ -68,10 +68,10 @@ class FreshTest:
 
 
 class Search:
-    """Spends the trials' budget on the candidates."""
+    """Spends the trials' budget on the candidates. Those that are put in later share the same false-alarm rate."""
 
     def __init__(self, trials: Trials, baseline: ReplayArm, candidates: Sequence[Candidate]) -> None:
-        self._trials, self._baseline, self._candidates = trials, baseline, candidates
+        self._trials, self._baseline, self.candidates = trials, baseline, candidates
         self._tests: dict[str, FreshTest] = {}
 
     async def find_cure(self, tell: Callable[[str], object] = str) -> FreshTest | None:
@@ -87,10 +87,6 @@ class Search:
             if (test := await self._test_further(ranked[0].arm)).passed:
                 return test
         return None
-
-    def go_on_with(self, candidates: Sequence[Candidate]) -> None:
-        """Search among other candidates from now on. They share the false-alarm rate with the earlier ones."""
-        self._candidates = candidates
 
     async def survey(self, cure: str | None) -> None:
         """Replay the other variants until each has failed, or long enough that it should have."""
@@ -109,7 +105,7 @@ class Search:
 
     def undecided(self) -> list[str]:
         """The variants that may yet help, the likeliest first, and then the suspects that the server refused."""
-        refused = [c for c in self._candidates if c.arm.name in self._trials.unanswered and c.prior >= _UNDECIDED]
+        refused = [c for c in self.candidates if c.arm.name in self._trials.unanswered and c.prior >= _UNDECIDED]
         return [candidate.arm.name for candidate in (*self._open(_UNDECIDED), *refused)]
 
     def _is_worth_going_on(self) -> bool:
@@ -131,7 +127,7 @@ class Search:
         return [self._baseline] if self._trials.tally(self._baseline.name).replies <= most else []
 
     def _answered(self) -> list[Candidate]:
-        return [candidate for candidate in self._candidates if candidate.arm.name not in self._trials.unanswered]
+        return [candidate for candidate in self.candidates if candidate.arm.name not in self._trials.unanswered]
 
     def _open(self, least: float) -> list[Candidate]:
         """However unlikely a variant was, it is cleared only once it has been seen to fail."""
@@ -153,7 +149,7 @@ class Search:
     def _reference(self, candidate: Candidate) -> Tally:
         """The baseline, with the other variants that fail like it, since they too tell how often the request fails."""
         baseline = self._trials.tally(self._baseline.name)
-        others = (self._trials.tally(other.arm.name) for other in self._candidates if other is not candidate)
+        others = (self._trials.tally(other.arm.name) for other in self.candidates if other is not candidate)
         alike = [baseline, *(tally for tally in others if tally.failures and bayes_factor(baseline, tally) < 1)]
         return Tally(sum(tally.failures for tally in alike), sum(tally.replies for tally in alike))
 

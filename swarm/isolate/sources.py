@@ -9,19 +9,21 @@ from itertools import islice
 from pathlib import Path
 
 from replay_formats import BodyError, read_body
-from swarm.diagnose import INFRASTRUCTURE, Decoder, judge_recording
+from swarm.diagnose import INFRASTRUCTURE, judge_recording
 from swarm.errors import SwarmError
+from swarm.formats.tokenizer import Decoder
+from swarm.importers.capture import REQUEST_FILE, is_capture, open_capture
 from swarm.importers.detect import open_recordings
 from swarm.importers.mini_swe import is_trajectory
 from swarm.isolate.request import RawRequest
 from swarm.isolate.trials import FailureKind, failure_of
-from swarm.record import Attempt, is_capture, open_capture
-from swarm.record.capture import REQUEST_FILE
+from swarm.record import Attempt
 from swarm.text import one_line
 from swarm.wire import Exchange
 from swarm.wire.apis import AGENT_APIS, CHAT, api_of_request
 from swarm.wire.documents import Json, encode, member, parse
 from swarm.wire.redaction import redact
+from swarm.wire.secrets import take_secrets
 from swarm.wire.token_sources import TOKEN_SOURCES
 
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -102,7 +104,8 @@ def _parse(data: bytes, where: Path, secrets: tuple[str, ...]) -> Json:
         raise SwarmError(f"{where} is not one JSON request: {one_line(str(error))}.") from None
     if not isinstance(document, dict):
         raise SwarmError(f"{where} is not a request. Give the whole body: an object with `messages` or `input`.")
-    return parse(redact(encode(document), secrets))
+    blanked, own_secrets = take_secrets(encode(document))
+    return parse(redact(blanked, (*secrets, *own_secrets)))
 
 
 def _request(document: Json, where: Path, api: str | None = None) -> RawRequest:

@@ -1,7 +1,7 @@
 """What may get an answer where no change to the request removes the fault. None of these names a cause.
 
-They share a false-alarm rate of 5% of their own. The advice is the first that passed without a failure, or else the
-first that passed.
+They share a false-alarm rate of 5% of their own. The advice is the default proxy if it passed, and otherwise
+the first that passed, where possible without a failure.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,21 +11,22 @@ from msgspec.structs import replace
 
 from replay_formats import ReplayFormat, RequestOptions
 from swarm.agents.prompts import NUDGE
-from swarm.diagnose import Cause
-from swarm.diagnose.vocabulary import CAUSES, PROXY_COMMAND, Party, Remedy
+from swarm.diagnose import CAUSES, Cause, Deployment, Party, Remedy
+from swarm.diagnose.remedies import filled_in
+from swarm.diagnose.vocabulary import PROXY_COMMAND
 from swarm.formats import Format
 from swarm.isolate.request import RawRequest
 from swarm.isolate.result import Confirmation, Isolation, VariantResult
 from swarm.isolate.search import Candidate, FreshTest, Search
 from swarm.isolate.trials import ReplayArm, Trials
+from swarm.isolate.variants import UNARY
 from swarm.repairs import REPAIRS
-from swarm.repairs.recovery import Recover
 from swarm.repairs.settings import NO_REPAIRS, ProxySettings, with_repairs
 from swarm.wire.apis import agent_api
 
+_PROXY = "proxy"
 _ODDS = 0.5
 _COOL, _WARM = 0.3, 0.7
-_PROXY = f"{PROXY_COMMAND} --no-repairs"
 
 
 @dataclass(frozen=True)
@@ -35,55 +36,50 @@ class Workaround:
     remedy: Remedy
 
 
-def workarounds_for(baseline: ReplayArm, cause: Cause, format: Format | None) -> list[Workaround]:
+def workarounds_for(baseline: ReplayArm, cause: Cause, format: Format | None) -> Iterator[Workaround]:
     """Those that apply, the best first: the proxy's change nothing in the client."""
-    found = list(_through_the_proxy(baseline, cause, format))
+    request, loaded = baseline.request, baseline.loaded
+    remedy = Remedy("Put the proxy before the server. It needs no flag.", (PROXY_COMMAND,))
+    yield Workaround(ReplayArm(_PROXY, request, loaded, ProxySettings(format=format)), "the default proxy", remedy)
+    for repair in REPAIRS:
+        if not repair.on_by_default and repair.name != UNARY and (cause == "unknown" or cause in repair.cures):
+            settings = with_repairs(replace(NO_REPAIRS, format=format), {repair.name: True})
+            advice = f"Put the proxy before the server, and have it {repair.description}. {repair.cost}"
+            remedy = Remedy(advice, (f"{PROXY_COMMAND} --no-repairs --{repair.flag}",))
+            yield Workaround(
+                ReplayArm(repair.name, request, loaded, settings), f"the proxy's `--{repair.flag}`", remedy
+            )
     if not CAUSES[cause].culprit.is_serving:
         for name, (change, advice, apply) in _IN_THE_REQUEST.items():
-            if (request := apply(baseline.request)) != baseline.request:
-                found.append(Workaround(ReplayArm(name, request, baseline.loaded), change, Remedy(advice)))
-    return found
+            if (changed := apply(request)) != request:
+                yield Workaround(ReplayArm(name, changed, loaded), change, Remedy(advice))
 
 
-async def work_around(result: Isolation, trials: Trials, baseline: ReplayArm, workarounds: list[Workaround]) -> None:
+async def work_around(
+    result: Isolation, trials: Trials, baseline: ReplayArm, workarounds: list[Workaround], deployment: Deployment
+) -> None:
     """Test every workaround as a cure is tested, and make the best of those that pass the result's advice."""
-    candidates, passed = [Candidate(each.arm, _ODDS) for each in workarounds], dict[str, FreshTest]()
-    search = Search(trials, baseline, candidates)
+    search, passed = (
+        Search(trials, baseline, [Candidate(each.arm, _ODDS) for each in workarounds]),
+        dict[str, FreshTest](),
+    )
     while test := await search.find_cure():
         passed[test.variant] = test
-        search.go_on_with([candidate for candidate in candidates if candidate.arm.name not in passed])
+        search.candidates = [each for each in search.candidates if each.arm.name != test.variant]
     result.workarounds = [VariantResult.of(trials, each.arm.name, each.change) for each in workarounds]
     for row in result.workarounds:
         row.status = "helps" if row.name in passed else row.status
+    conclusion = result.conclusion
     if helpful := [each for each in workarounds if each.arm.name in passed]:
-        best = min(helpful, key=lambda each: bool(trials.tally(each.arm.name).failures))
-        conclusion, result.confirmation = result.conclusion, Confirmation.of(passed[best.arm.name])
-        conclusion.workaround, conclusion.commands = best.arm.name, [*best.remedy.commands]
-        is_open = conclusion.verdict == Party.NOT_ISOLATED
+        best = min(helpful, key=lambda each: each.arm.name != _PROXY and trials.tally(each.arm.name).failures > 0)
+        result.confirmation, conclusion.workaround = Confirmation.of(passed[best.arm.name]), best.arm.name
+        conclusion.commands = [*filled_in(best.remedy, deployment).commands]
+        is_open = conclusion.verdict != Party.MODEL
         conclusion.advice = f"{best.remedy.text} As for the cause: {conclusion.advice}" if is_open else best.remedy.text
-
-
-def _through_the_proxy(baseline: ReplayArm, cause: Cause, format: Format | None) -> Iterator[Workaround]:
-    request, plain = baseline.request, replace(NO_REPAIRS, format=format)
-
-    def through(name: str, settings: ProxySettings, change: str, cost: str, flags: str) -> Workaround:
-        remedy = Remedy(f"Put the proxy before the server, and have it {change}. {cost}", (f"{_PROXY} {flags}",))
-        return Workaround(ReplayArm(name, request, baseline.loaded, settings), f"the proxy's `{flags}`", remedy)
-
-    for repair in REPAIRS:
-        # The repairs that are on by default, and the unary reply, are variants of their own.
-        is_variant = repair.on_by_default or repair.name == "unary"
-        suits = (cause == "unknown" or cause in repair.cures) and repair.fits(format)
-        if is_variant or not suits or not repair.applies(agent_api(request.api), request.body):
-            continue
-        settings = with_repairs(plain, {repair.name: True})
-        if not isinstance(repair, Recover):
-            yield through(repair.name, settings, repair.description, repair.cost, f"--{repair.flag}")
-            continue
-        if format:
-            yield through(repair.name, settings, "go on from the thinking", repair.cost, "--recover")
-        retrying = replace(settings, continues=False)
-        yield through("retry", retrying, "send a failed request again", repair.cost, "--recover --no-continue")
+    elif trials.tally(_PROXY).failures:
+        conclusion.advice += " The proxy was tried, and was not shown to help with this request."
+        (in_vain,) = filled_in(workarounds[0].remedy, deployment).commands
+        conclusion.commands = [command for command in conclusion.commands if command != in_vain]
 
 
 def _nudged(request: RawRequest) -> RawRequest:

@@ -51,7 +51,7 @@ async def test_without_a_cause_it_says_which_workarounds_help(server, tmp_path):
     result = await isolated(server.url, tmp_path)
     assert (result.conclusion.verdict, result.conclusion.cure) == ("not isolated", None)
     assert (result.conclusion.workaround, helping(result)) == ("nudge", {"nudge"})
-    assert {"retry", "temperature", "tool-choice"} <= {row.name for row in result.workarounds if row.status == "fails"}
+    assert {"proxy", "temperature", "tool-choice"} <= {row.name for row in result.workarounds if row.status == "fails"}
     cost = result.requests
     assert cost.replays + cost.curing + cost.probes == len(server.requests)
 
@@ -61,5 +61,5 @@ async def test_a_real_stop_ends_with_a_recovery_that_was_verified(lab, tmp_path)
     engine = lab(script=LabScript(behaviour="stops-at-random", rate=0.5, step_ms=0))
     result = await isolated(engine.url, tmp_path, model=engine.model)
     assert (result.conclusion.verdict, result.conclusion.cause) == ("model behaviour", "eos_after_think")
-    assert "recover" in helping(result) and "nudge" not in helping(result)
+    assert {"proxy", "recover"} & helping(result) and "nudge" not in helping(result)
     assert result.conclusion.workaround in helping(result) and result.confirmation.p < 0.05
