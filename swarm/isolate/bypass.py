@@ -8,7 +8,6 @@ from swarm.diagnose.unparsed import read_unparsed
 from swarm.diagnose.verdicts import judge_attempt
 from swarm.formats import Format
 from swarm.isolate.request import RawRequest
-from swarm.wire import Exchange, read_terms
 from swarm.wire.apis import COMPLETIONS
 from swarm.wire.token_sources import TokenSource
 from swarm.wire.token_sources.vllm import VllmTokens
@@ -21,13 +20,6 @@ def completions_request(
     body = (request.as_chat() or request).body
     own = source and source.completing(body, prompt, limit)
     return RawRequest(COMPLETIONS.name, own or VllmTokens.completing(body, prompt, limit))
-
-
-def constrains_output(request: RawRequest) -> bool:
-    """Whether the server would hold the model to a grammar, which the bypass cannot carry over."""
-    terms = read_terms(Exchange(api=request.api, request=request.data))
-    forced = terms is not None and (terms.wants_json or terms.tool_choice not in (None, "auto"))
-    return forced or bool(request.body.get("structured_outputs"))
 
 
 @dataclass(frozen=True)

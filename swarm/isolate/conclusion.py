@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from swarm.diagnose import CAUSES, Cause, Culprit, Deployment, Party, Remedy, blame, remedy_for
 from swarm.diagnose.remedies import filled_in
 from swarm.diagnose.vocabulary import RECORD_COMMAND
+from swarm.isolate.refusal import Refusal
 from swarm.isolate.result import NOT_REPRODUCED, Conclusion
+from swarm.isolate.search import SearchOutcome
 from swarm.isolate.trials import FailureKind
 from swarm.isolate.variants import Variant
+from swarm.text import inline_code
 
 _REQUEST_OPTIONS = frozenset({"stop", "max_tokens"})
 _GET_RAW_TOKENS = (
@@ -31,24 +36,35 @@ def not_reproduced(excluded: Mapping[str, float], deployment: Deployment) -> Con
     return Conclusion(verdict=NOT_REPRODUCED, explanation=explanation, advice=advice, commands=[*commands])
 
 
-def conclude(
-    failure: FailureKind, cure: Variant | None, undecided: Sequence[str], deployment: Deployment
-) -> Conclusion:
-    """`undecided` are the variants that may yet help."""
-    factors = cure.factors if cure else ()
-    party = blame(failure.cause, factors, prompt_cleared=not undecided)
-    explanation, remedy = (
-        _cured(failure.cause, cure) if cure else _not_cured(failure.cause, party, undecided, deployment)
+def refused(refusal: Refusal, deployment: Deployment) -> Conclusion:
+    verdict = refusal.example.verdict
+    cause: Cause = "history_refused" if refusal.is_in_history else verdict.cause
+    explanation = f"The server refuses {inline_code(refusal.place)}. {refusal.finding} {verdict.evidence}"
+    conclusion = _conclusion(
+        FailureKind(verdict.symptom, cause), blame(cause), explanation, remedy_for(cause, deployment)
     )
+    return replace(conclusion, refused=refusal.place)
+
+
+def conclude(failure: FailureKind, cure: Variant | None, search: SearchOutcome, deployment: Deployment) -> Conclusion:
+    factors = cure.factors if cure else ()
+    party = blame(failure.cause, factors, prompt_cleared=not (search.undecided or search.any_change_hides_it))
+    explanation, remedy = _cured(failure.cause, cure) if cure else _not_cured(failure.cause, party, search, deployment)
+    return _conclusion(failure, party, explanation, filled_in(remedy, deployment), cure)
+
+
+def _conclusion(
+    failure: FailureKind, party: Party, explanation: str, remedy: Remedy, cure: Variant | None = None
+) -> Conclusion:
     return Conclusion(
         verdict=party,
         cure=cure.name if cure else None,
         symptom=failure.symptom,
         cause=failure.cause,
         explanation=explanation,
-        addressee=_addressee(party, failure.cause, factors),
+        addressee=_addressee(party, failure.cause, cure.factors if cure else ()),
         advice=remedy.text,
-        commands=[*filled_in(remedy, deployment).commands],
+        commands=[*remedy.commands],
     )
 
 
@@ -59,7 +75,7 @@ def _cured(cause: Cause, cure: Variant) -> tuple[str, Remedy]:
     return explanation, cure.remedy or Remedy(f"Send the history with {cure.change}.")
 
 
-def _not_cured(cause: Cause, party: Party, undecided: Sequence[str], deployment: Deployment) -> tuple[str, Remedy]:
+def _not_cured(cause: Cause, party: Party, search: SearchOutcome, deployment: Deployment) -> tuple[str, Remedy]:
     facts = CAUSES[cause]
     if party is Party.SERVING:
         remedy = remedy_for(cause, deployment)
@@ -71,9 +87,15 @@ def _not_cured(cause: Cause, party: Party, undecided: Sequence[str], deployment:
             facts.last_resort or facts.remedy,
         )
     shown = "Nothing in the replies shows why" if cause == "unknown" else f"The replies show that {facts.meaning}"
-    if undecided:
+    if search.any_change_hides_it:
         return (
-            f"{shown}. No variant was confirmed, and these may yet help: {', '.join(undecided)}.",
+            f"{shown}. The failure needs this exact prompt: placebos, which change nothing that is suspected, remove "
+            "it too. So a variant that removes it proves nothing.",
+            Remedy("Isolate another failing request, or this one at a higher temperature."),
+        )
+    if search.undecided:
+        return (
+            f"{shown}. No variant was confirmed, and these may yet help: {', '.join(search.undecided)}.",
             Remedy("Run it again with a larger --budget, or on a request that fails more often."),
         )
     return f"{shown}, and no variant helps.", Remedy(_GET_RAW_TOKENS if cause == "unknown" else facts.fix.text)

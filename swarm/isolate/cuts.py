@@ -66,12 +66,13 @@ def tools(request: RawRequest) -> Cuts:
 
 def long_texts(request: RawRequest) -> Cuts:
     """Prose is cut to its beginning. Arguments stay whole, so that they stay valid."""
-    places = [place for place, value in values_in(request.body) if _is_long_prose(place, value)]
+    places = [(place, value) for place, value in values_in(request.body) if _is_long_prose(place, value)]
 
     def without(gone: frozenset[int]) -> RawRequest:
         cut = request
         for part in gone:
-            cut = cut.edited(places[part], lambda text: text[:_LONGEST_TEXT])
+            place, text = places[part]
+            cut = cut.with_value(place, text[:_LONGEST_TEXT])
         return cut
 
     return Cuts(len(places), without)

@@ -16,6 +16,7 @@ from swarm.record import SCRIPTED_NOTICE
 from swarm.record.private import write_private
 from swarm.render.attempt import as_markdown
 from swarm.render.markdown import bullets, prose, table
+from swarm.render.outcomes import counted
 from swarm.text import fenced, inline_code
 from swarm.wire.apis import APIS
 
@@ -84,11 +85,11 @@ def _report(result: Isolation, case: Reproduction) -> str:
         "## One failure",
         *as_markdown(case.example.attempt, _LONGEST_EXCERPT),
         prose(case.example.verdict.evidence),
-        "## Evidence",
-        table(tables.variants_table(result), len(result.variants)),
+        "## Evidence" if result.variants else "",
+        table(tables.variants_table(result), len(result.variants) + len(result.workarounds)) if result.variants else "",
         bullets([*tables.evidence(result), *tables.not_tested(result), *result.notes]),
         "## To repeat it",
-        f"The failure comes and goes, so `{SCRIPT_FILE}` sends `{REQUEST_FILE}` {case.times} times.",
+        f"`{SCRIPT_FILE}` sends `{REQUEST_FILE}` {counted(case.times, 'time')}.",
         fenced("\n".join([*_lab_command(case.lab, result), f"sh {SCRIPT_FILE} http://127.0.0.1:8000"]), "sh"),
     ]
     if len(quoted := json.dumps(case.request.body, indent=1)) <= _LONGEST_QUOTED_REQUEST:

@@ -16,11 +16,13 @@ from swarm.formats import Format
 from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
 from swarm.formats.tokenizer import Decoder
-from swarm.isolate.conclusion import conclude, not_reproduced
+from swarm.isolate.conclusion import conclude, not_reproduced, refused
 from swarm.isolate.end_chance import EndChance, EndChanceMeter, end_chances, thinking_of
 from swarm.isolate.handover import Reproduction, write_handover
+from swarm.isolate.refusal import RefusalSearch
 from swarm.isolate.replayer import BackgroundLoad, Outage, Replayer
 from swarm.isolate.reproduce import reproduce
+from swarm.isolate.request import RawRequest
 from swarm.isolate.result import Conclusion, Confirmation, Isolation, IsolationCost, Shrinking, VariantResult
 from swarm.isolate.search import Candidate, Search
 from swarm.isolate.selection import VariantSelection
@@ -29,6 +31,7 @@ from swarm.isolate.sources import Source
 from swarm.isolate.trials import (
     ALONE,
     BASELINE,
+    PLACEBO,
     UNDER_LOAD,
     FailureKind,
     ReplayArm,
@@ -41,6 +44,7 @@ from swarm.isolate.variants import COMPLETIONS, VARIANTS, Variant, pairs_of
 from swarm.isolate.workarounds import work_around, workarounds_for
 from swarm.record.private import private_folder, write_private
 from swarm.session import Session, Target, open_session
+from swarm.session.setup_check import SetupCheck
 from swarm.stats.binomial import upper_bound
 from swarm.wire.token_sources.asking import REFUSAL_NOTE
 
@@ -116,6 +120,8 @@ class _Isolator:
     async def run(self) -> tuple[Isolation, JudgedAttempt | None]:
         requests = [request.with_fields({"model": self._session.model}) for request in self._job.source.requests]
         baseline = await reproduce(self._trials, requests, with_load=self._settings.load > 0)
+        if self._trials.was_refused(ALONE):
+            return await self._explain_refusal(requests[0])
         self._session.setup.conclude()
         if baseline is None:
             return self._save(self._without_failure(), None), None
@@ -130,6 +136,21 @@ class _Isolator:
             return self._save(result, self._reproduction(baseline, alike[0], rate)), alike[0]
         small = replace(baseline, request=shrunk.request)
         return self._save(result, self._reproduction(small, shrunk.example, shrunk.fresh)), shrunk.example
+
+    async def _explain_refusal(self, request: RawRequest) -> tuple[Isolation, JudgedAttempt]:
+        self._tell("The server refuses the request. Looking for the turn or the field.")
+        search, first = RefusalSearch(self._replayer, request), self._trials.unanswered[ALONE]
+        refusal = await search.find()
+        if refusal is None or refusal.place == "tools":
+            # The fault is in how the server was started, and a check that has seen no answer says how.
+            SetupCheck(self._session.client, self._session.model, []).see(first.attempt.reply)
+        if refusal is None:
+            raise SwarmError(f"No one turn or field explains the refusal. {first.verdict.evidence}")
+        self._cost.until_verdict = self._cost.replays = self._trials.spent + search.sent
+        case = Reproduction(
+            request=refusal.request, example=refusal.example, times=1, at_once=1, lab=self._job.target.engine
+        )
+        return self._save(self._result(refused(refusal, self._deployment), []), case), refusal.example
 
     def _without_failure(self) -> Isolation:
         self._cost.until_verdict = self._cost.replays = self._trials.spent
@@ -152,13 +173,13 @@ class _Isolator:
         search = Search(trials, baseline, selection.candidates)
         test = await search.find_cure(self._tell)
         self._cost.until_verdict = trials.spent + replayer.probes
-        undecided = search.undecided()
+        outcome = search.outcome()
         await search.survey(test.variant if test else None)
         self._cost.replays = trials.spent
         trials.budget = trials.spent + self._settings.cure_budget
         cure, pairs = _VARIANTS[test.variant] if test else None, list[Variant]()
         if test is None:
-            pairs = self._pairs(baseline, selection, undecided)
+            pairs = self._pairs(baseline, selection, outcome.undecided)
             search.candidates = [Candidate(pair.arm(baseline), pair.odds) for pair in pairs]
             test = await search.find_cure(self._tell)
             cure = next((pair for pair in pairs if test and pair.name == test.variant), None)
@@ -168,7 +189,7 @@ class _Isolator:
             row.end_chance = chances.get(row.name)
             row.status = "cures" if cure and row.name == cure.name else row.status
         failure = self._explained_failure(cure)
-        result = self._result(conclude(failure, cure, undecided, self._deployment), rows)
+        result = self._result(conclude(failure, cure, outcome, self._deployment), rows)
         if failure != self._baseline_failure():
             result.notes.append(_CAUSE_BY_REPLAY)
         result.confirmation = Confirmation.of(test) if test else None
@@ -222,6 +243,8 @@ class _Isolator:
     def _rows(self, selection: VariantSelection, pairs: list[Variant]) -> list[VariantResult]:
         row, is_loaded = partial(VariantResult.of, self._trials), selection.baseline.loaded
         rows = [row(BASELINE, "no change, under load" if is_loaded else "no change")]
+        if self._trials.tally(PLACEBO).replies:
+            rows.append(row(PLACEBO, "a numbered line at the end of the last input"))
         for variant in VARIANTS:
             if variant.name == ALONE and not is_loaded:
                 rows.append(row(UNDER_LOAD, "background load", None if self._settings.load else "--load is 0"))
@@ -233,7 +256,7 @@ class _Isolator:
         notes, info = list(self._job.source.notes), self._session.info
         if self._settings.token_ids and not self._replayer.token_ids:
             notes.append(REFUSAL_NOTE)
-        if errors := self._trials.errors.total():
+        if rows and (errors := self._trials.errors.total()):
             notes.append(
                 f"{errors} replay(s) met an HTTP error or a cut stream. They are neither failures nor successes."
             )

@@ -18,6 +18,8 @@ from swarm.wire import Endpoint, Exchange
 from swarm.wire.apis import AGENT_APIS
 
 _AT_ONCE_UNDER_LOAD = 4
+# A refusal with another status is about the key, the route or the model. One inside a stream has status 200.
+_ABOUT_THE_BODY = (200, 400, 422, 500)
 # Time for new background streams to reach the server before the replay does, and for it to drop those that were ended.
 _SETTLING_SECONDS = 0.1
 # The server counts as gone after this many errors in a row, if they also span this long.
@@ -159,10 +161,10 @@ class Replayer:
                 "The request does not fit the model's context. Lower its token limit, or use the server on which it "
                 f"failed. The server said: {reply.error}"
             )
-        if is_chat:
+        if is_chat and not (sample.verdict.cause in REFUSALS and reply.status in _ABOUT_THE_BODY):
             self.session.setup.see(reply)
         if sample.verdict.symptom not in INFRASTRUCTURE:
             self.outage.times.clear()
-        elif reply.status not in REFUSALS:
+        elif sample.verdict.cause not in REFUSALS:
             self.check_engine()
             self.outage.note(sample.verdict.evidence)

@@ -24,6 +24,8 @@ async def reproduce(trials: Trials, requests: Sequence[RawRequest], *, with_load
         cycle_end = trials.spent + _ALONE_IN_A_CYCLE
         while trials.left and trials.spent < cycle_end and not _is_enough(trials.tally(ALONE)):
             await replays.once(ALONE)
+            if trials.was_refused(ALONE):
+                return None
         if trials.left and with_load and UNDER_LOAD not in trials.unanswered:
             await replays.once(UNDER_LOAD)
         if trials.tally(ALONE).failures >= _FAILURES_ALONE or trials.tally(UNDER_LOAD).failures >= _FAILURES_UNDER_LOAD:

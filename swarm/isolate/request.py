@@ -1,6 +1,6 @@
 """Someone else's request. It stays a plain object, so that fields we do not know are sent as they came."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -44,6 +44,13 @@ class RawRequest:
         return objects(self.body.get("tools"))
 
     @property
+    def may_choose_freely(self) -> bool:
+        """Whether the model may write any text and any calls. If not, the server holds it to what was asked."""
+        terms = APIS[self.api].read_terms(self.data)
+        is_bound = terms is not None and (terms.wants_json or terms.tool_choice not in (None, "auto"))
+        return not (is_bound or self.body.get("structured_outputs"))
+
+    @property
     def limits(self) -> dict[str, int]:
         """The token limits that it sets."""
         return {name: limit for name in LIMIT_FIELDS if isinstance(limit := self.body.get(name), int)}
@@ -68,8 +75,29 @@ class RawRequest:
     def without(self, *keys: str) -> Self:
         return type(self)(self.api, {key: value for key, value in self.body.items() if key not in keys})
 
-    def edited(self, place: Place, edit: Callable[[Any], Any]) -> Self:
-        return type(self)(self.api, _edited(self.body, place, edit))
+    def with_value(self, place: Place, value: Any) -> Self:
+        body, holder = _copied_along(self.body, place)
+        holder[place[-1]] = value
+        return type(self)(self.api, body)
+
+    def without_value(self, place: Place) -> Self:
+        body, holder = _copied_along(self.body, place)
+        del holder[place[-1]]
+        return type(self)(self.api, body)
+
+    def with_placebo(self, number: int) -> Self:
+        """The prompt changed in a way that no variant is about: a numbered line at the end of the last input.
+
+        A template would trim mere white space, and a change near the end leaves the server's prefix cache of use.
+        """
+        key = agent_api(self.api).form.history_key
+        for index, item in reversed(list(enumerate(self.history))):
+            if item.get("role") == "assistant" or item.get("type") == "reasoning":
+                continue
+            for place, text in reversed(list(values_in(item, (key, index)))):
+                if place[-1] in ("content", "text", "output") and isinstance(text, str) and text.strip():
+                    return self.with_value(place, f"{text}\n\n(Reference {number})")
+        return self
 
     def unary(self) -> Self:
         return self.without("stream_options").with_fields({"stream": False}) if self.body.get("stream") else self
@@ -83,9 +111,11 @@ def values_in(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
         yield (*place, key), child
 
 
-def _edited(value: Any, place: Place, edit: Callable[[Any], Any]) -> Any:
-    if not place:
-        return edit(value)
-    copy = value.copy()
-    copy[place[0]] = _edited(value[place[0]], place[1:], edit)
-    return copy
+def _copied_along(body: Json, place: Place) -> tuple[Json, Any]:
+    """A copy of the body, and in it the list or object that holds the place. All else is shared."""
+    holder: Any = body.copy()
+    copy = holder
+    for step in place[:-1]:
+        holder[step] = holder[step].copy()
+        holder = holder[step]
+    return copy, holder

@@ -35,7 +35,7 @@ class VariantResult(msgspec.Struct, kw_only=True):
     def of(cls, trials: Trials, name: str, change: str, reason: str | None = None) -> Self:
         failures, replies = trials.tally(name)
         if name in trials.unanswered:
-            reason = f"the server did not answer it: {trials.unanswered[name]}"
+            reason = f"the server did not answer it: {trials.unanswered[name].verdict.evidence}"
         causes = Counter(failure.cause for failure in map(failure_of, trials.samples[name]) if failure)
         return cls(
             name=name,
@@ -50,10 +50,13 @@ class VariantResult(msgspec.Struct, kw_only=True):
 
 
 class Confirmation(msgspec.Struct):
-    """The cure, or else the workaround, against the baseline, on fresh replays."""
+    """The cure, or else the workaround, against its control, on fresh replays."""
 
+    control: str
+    """The baseline, or the placebo for a change to the prompt."""
     pairs: int
     baseline_failures: int
+    """Those of the control."""
     cure_failures: int
     p: float
     """Valid although the test stopped when it liked."""
@@ -62,7 +65,7 @@ class Confirmation(msgspec.Struct):
     @classmethod
     def of(cls, test: FreshTest) -> Self:
         (baseline_failures, pairs), (cure_failures, _) = test.tallies
-        return cls(pairs, baseline_failures, cure_failures, 1 / test.e_value, test.alpha)
+        return cls(test.control, pairs, baseline_failures, cure_failures, 1 / test.e_value, test.alpha)
 
 
 class Size(msgspec.Struct):
@@ -112,6 +115,8 @@ class Conclusion(msgspec.Struct, kw_only=True):
     """Without a cure: the best workaround that passed the same test."""
     symptom: Symptom | None = None
     cause: Cause | None = None
+    refused: str | None = None
+    """The place of the turn or the field that the server refuses."""
     explanation: str
     addressee: str | None = None
     advice: str

@@ -1,19 +1,23 @@
 """Find the variant that stops the failure: screen adaptively, then test the favourite on fresh replays.
 
-Only the fresh test can name a cure. Its rounds pair the baseline with the variant in random order, so a failure rate
+Only the fresh test can name a cure. Its rounds pair the variant with its control in random order, so a failure rate
 that drifts favours neither. It bets on the pairs, so it may stop at any time. The variants that are ever tested share
 a false-alarm rate of 5%.
+
+Some failures need one exact prompt, as any does at temperature 0, and every change hides them. So the control of a
+variant that changes the prompt is the request with a placebo. Each round has a new one, and the variant gets it too.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import exp
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from swarm.isolate.trials import ReplayArm, Tally, Trials, failure_of
+from swarm.isolate.trials import MOST_TRIES, PLACEBO, ReplayArm, Tally, Trials, failure_of
 from swarm.stats.betting import e_value
 
 _FIRST_ALPHA = 0.03
@@ -27,6 +31,8 @@ _CLEARED = 0.005
 _RIVALS = 3
 _CLOSE_ENOUGH = 0.25
 _MISS_IN_SURVEY = 0.02
+_PLACEBO_EFFECT = 20
+"""The Bayes factor at which the placebo counts as failing less often than the baseline."""
 
 # Failure rates from 1% to 98%, evenly spaced in their log odds, and all as likely beforehand.
 _RATES = 1 / (1 + np.exp(-np.arange(-18, 17) / 4))
@@ -46,12 +52,13 @@ class Candidate:
 
 @dataclass
 class FreshTest:
-    """A variant against the baseline, on replays that had no part in choosing it."""
+    """A variant against its control, on replays that had no part in choosing it."""
 
     variant: str
+    control: str
     alpha: float
     pairs: list[tuple[bool, bool]] = field(default_factory=list)
-    """Whether the baseline failed, and whether the variant did."""
+    """Whether the control failed, and whether the variant did."""
 
     @property
     def e_value(self) -> float:
@@ -67,20 +74,37 @@ class FreshTest:
         return baseline, variant
 
 
+class SearchOutcome(NamedTuple):
+    undecided: list[str]
+    """The variants that may yet help, the likeliest first, and then the suspects that the server refused."""
+    any_change_hides_it: bool
+    """Placebos remove the failure, so no change to the prompt can be told from them."""
+
+
 class Search:
     """Spends the trials' budget on the candidates. Those that are put in later share the same false-alarm rate."""
 
     def __init__(self, trials: Trials, baseline: ReplayArm, candidates: Sequence[Candidate]) -> None:
         self._trials, self._baseline, self.candidates = trials, baseline, candidates
+        self._placebo = replace(baseline, name=PLACEBO, with_placebos=True)
         self._tests: dict[str, FreshTest] = {}
+
+    @property
+    def _any_change_hides_it(self) -> bool:
+        failures, replies = self._trials.tally(PLACEBO)
+        return self._placebo_helps and not failures and replies >= MOST_TRIES
 
     async def find_cure(self, tell: Callable[[str], object] = str) -> FreshTest | None:
         """Returns the test that a variant passed. `tell` shows a line of progress."""
         while self._is_worth_going_on() and (ranked := self._ranked()):
             best = self._odds(ranked[0])
+            if ranked[0].arm.with_placebos and self._placebo_helps and not self._trials.tally(PLACEBO).failures:
+                # No variant can beat a placebo that never fails.
+                await self._trials.rounds([self._placebo, self._baseline])
+                continue
             if best < _PROMISING:
                 rivals = [rival.arm for rival in ranked[:_RIVALS] if self._odds(rival) >= best * _CLOSE_ENOUGH]
-                await self._trials.rounds([*rivals, *self._baseline_if_behind(rivals)])
+                await self._trials.rounds([*rivals, *self._control_if_behind(rivals)])
                 continue
             if ranked[0].arm.name not in self._tests:
                 tell(f"Testing {ranked[0].arm.name} on fresh replays.")
@@ -103,28 +127,36 @@ class Search:
                 return
             await self._trials.rounds(unseen)
 
-    def undecided(self) -> list[str]:
-        """The variants that may yet help, the likeliest first, and then the suspects that the server refused."""
+    def outcome(self) -> SearchOutcome:
         refused = [c for c in self.candidates if c.arm.name in self._trials.unanswered and c.prior >= _UNDECIDED]
-        return [candidate.arm.name for candidate in (*self._open(_UNDECIDED), *refused)]
+        return SearchOutcome([each.arm.name for each in (*self._open(_UNDECIDED), *refused)], self._any_change_hides_it)
 
     def _is_worth_going_on(self) -> bool:
         """Long shots are dropped once the budget could no longer confirm one."""
         return self._trials.left >= (2 if self._open(_UNDECIDED) else _SHORTEST_TEST)
 
     async def _test_further(self, arm: ReplayArm) -> FreshTest:
+        control = self._control(arm)
         if arm.name not in self._tests:
             alpha = _LATER_ALPHAS / 2 ** len(self._tests) if self._tests else _FIRST_ALPHA
-            self._tests[arm.name] = FreshTest(arm.name, alpha)
+            self._tests[arm.name] = FreshTest(arm.name, control.name, alpha)
         test = self._tests[arm.name]
-        for replies in await self._trials.rounds([self._baseline, arm]):
+        for replies in await self._trials.rounds([control, arm]):
             if len(replies) == 2:
-                test.pairs.append((bool(failure_of(replies[self._baseline.name])), bool(failure_of(replies[arm.name]))))
+                test.pairs.append((bool(failure_of(replies[control.name])), bool(failure_of(replies[arm.name]))))
         return test
 
-    def _baseline_if_behind(self, rivals: Sequence[ReplayArm]) -> list[ReplayArm]:
-        most = max(self._trials.tally(rival.name).replies for rival in rivals)
-        return [self._baseline] if self._trials.tally(self._baseline.name).replies <= most else []
+    def _control(self, arm: ReplayArm) -> ReplayArm:
+        return self._placebo if arm.with_placebos else self._baseline
+
+    def _control_if_behind(self, rivals: Sequence[ReplayArm]) -> list[ReplayArm]:
+        replies = self._trials.tally(self._baseline.name).replies + self._trials.tally(PLACEBO).replies
+        is_behind = replies <= max(self._trials.tally(rival.name).replies for rival in rivals)
+        return [self._control(rivals[0])] if is_behind else []
+
+    @property
+    def _placebo_helps(self) -> bool:
+        return bayes_factor(self._trials.tally(self._baseline.name), self._trials.tally(PLACEBO)) >= _PLACEBO_EFFECT
 
     def _answered(self) -> list[Candidate]:
         return [candidate for candidate in self.candidates if candidate.arm.name not in self._trials.unanswered]
@@ -135,6 +167,7 @@ class Search:
             candidate
             for candidate in self._answered()
             if candidate.prior
+            and not (candidate.arm.with_placebos and self._any_change_hides_it)
             and (self._odds(candidate) >= least or not self._trials.tally(candidate.arm.name).failures)
         ]
         return sorted(still_open, key=self._odds, reverse=True)
@@ -147,9 +180,13 @@ class Search:
         return candidate.prior * bayes_factor(self._reference(candidate), self._trials.tally(candidate.arm.name))
 
     def _reference(self, candidate: Candidate) -> Tally:
-        """The baseline, with the other variants that fail like it, since they too tell how often the request fails."""
+        """The control, with the other arms that fail like it, since they too tell how often the request fails."""
+        if candidate.arm.with_placebos and self._placebo_helps:
+            return self._trials.tally(PLACEBO)
         baseline = self._trials.tally(self._baseline.name)
-        others = (self._trials.tally(other.arm.name) for other in self.candidates if other is not candidate)
+        others = map(
+            self._trials.tally, [PLACEBO, *(each.arm.name for each in self.candidates if each is not candidate)]
+        )
         alike = [baseline, *(tally for tally in others if tally.failures and bayes_factor(baseline, tally) < 1)]
         return Tally(sum(tally.failures for tally in alike), sum(tally.replies for tally in alike))
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from swarm.diagnose import Cause, JudgedAttempt
 from swarm.formats import Format
-from swarm.isolate.bypass import RawReader, completions_request, constrains_output
+from swarm.isolate.bypass import RawReader, completions_request
 from swarm.isolate.replayer import Replayer
 from swarm.isolate.request import RawRequest
 from swarm.isolate.search import Candidate
@@ -93,7 +93,7 @@ class VariantSelection:
             return "the server does not give the prompt's tokens"
         if self.format is None:
             return "no format fits the model, so its raw output cannot be read"
-        if constrains_output(request):
+        if not request.may_choose_freely or request.body.get("parallel_tool_calls") is False:
             return "the request constrains the output"
         stops = request.body.get("stop_token_ids")
         thinks = any(reply.reasoning for reply in replies)

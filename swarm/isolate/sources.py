@@ -16,7 +16,7 @@ from swarm.importers.capture import REQUEST_FILE, is_capture, open_capture
 from swarm.importers.detect import open_recordings
 from swarm.importers.mini_swe import is_trajectory
 from swarm.isolate.request import RawRequest
-from swarm.isolate.trials import FailureKind, failure_of
+from swarm.isolate.trials import REFUSALS, FailureKind, failure_of
 from swarm.record import Attempt
 from swarm.text import one_line
 from swarm.wire import Exchange
@@ -113,6 +113,8 @@ def _request(document: Json, where: Path, api: str | None = None) -> RawRequest:
     bodies = [document, *(member(document, key) for key in _WRAPPERS)]
     body = next((body for body in bodies if body.keys() & {"messages", "input"}), document)
     body = body | member(body, "extra_body")
+    if isinstance(body.get("input"), str):
+        body["input"] = [{"role": "user", "content": body["input"]}]
     wire = AGENT_APIS[api] if api else api_of_request(body) or CHAT
     try:
         read_body(body, wire.form)
@@ -128,11 +130,6 @@ def _request(document: Json, where: Path, api: str | None = None) -> RawRequest:
 def _source(requests: list[RawRequest], notes: list[str]) -> Source:
     if any(request.body.get("seed") is not None for request in requests):
         notes.append("The request's `seed` was left out, since it would make every replay the same.")
-    if any(request.body.get("temperature") == 0 for request in requests):
-        notes.append(
-            "At temperature 0 a real model repeats itself, so any change to the prompt can look like a cure. "
-            "Check the finding on another failing request."
-        )
     return Source([request.without("seed") for request in requests], notes)
 
 
@@ -143,7 +140,7 @@ def _failed_steps(path: Path, decoder: Decoder | None) -> list[_FailedStep]:
     for recording in open_recordings(path):
         for judged in judge_recording(recording, decoder):
             attempts, last = attempts + 1, judged.attempt
-            if (failure := failure_of(judged)) and failure.symptom not in INFRASTRUCTURE:
+            if (failure := failure_of(judged)) and (failure.symptom not in INFRASTRUCTURE or failure.cause in REFUSALS):
                 key = (recording.source, last.agent, last.step)
                 steps[key] = _FailedStep(last, failure, steps[key].count + 1 if key in steps else 1)
     return [_FailedStep(last, None)] if last and attempts == 1 else list(steps.values())

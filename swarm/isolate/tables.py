@@ -2,6 +2,7 @@
 
 from swarm.isolate.result import Isolation, Size, VariantResult
 from swarm.record import Table
+from swarm.render.outcomes import counted
 
 PRIVATE_TEXT_WARNING = "The request and the model's output may hold private text. Read them before you share them."
 
@@ -35,7 +36,7 @@ def evidence(result: Isolation) -> list[str]:
     if test := result.confirmation:
         tested = result.conclusion.cure or result.conclusion.workaround
         lines.append(
-            f"Confirmed on {test.pairs} fresh pairs: the baseline failed {test.baseline_failures} times and "
+            f"Confirmed on {test.pairs} fresh pairs: the {test.control} failed {test.baseline_failures} times and "
             f"{tested} {test.cure_failures} (anytime-valid p = {test.p:.2g})."
         )
     if shrunk := result.shrunk:
@@ -62,11 +63,7 @@ def cost(result: Isolation) -> str:
 
 
 def _size(size: Size) -> str:
-    counts = (
-        f"{count} {noun}{'' if count == 1 else 's'}"
-        for count, noun in ((size.messages, "message"), (size.tools, "tool"))
-    )
-    return f"{' and '.join(counts)} ({size.bytes / 1000:,.1f} kB)"
+    return f"{counted(size.messages, 'message')} and {counted(size.tools, 'tool')} ({size.bytes / 1000:,.1f} kB)"
 
 
 def _chance(variant: VariantResult) -> str:

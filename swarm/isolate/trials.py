@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, log, log1p
 from typing import NamedTuple, Protocol
 
@@ -11,12 +11,12 @@ from swarm.diagnose import INFRASTRUCTURE, Cause, JudgedAttempt, Symptom
 from swarm.isolate.request import RawRequest
 from swarm.repairs.settings import ProxySettings
 
-BASELINE, ALONE, UNDER_LOAD = "baseline", "alone", "under-load"
+BASELINE, PLACEBO, ALONE, UNDER_LOAD = "baseline", "placebo", "alone", "under-load"
 _ERRORS_TO_GIVE_UP = 5
 # A rate that comes from few replies may be too high.
 _LEAST_TRIES, MOST_TRIES = 6, 40
-# With these statuses the server objects to the request itself, so it would do so again.
-REFUSALS = frozenset({400, 404, 405, 413, 422})
+# The server objects to the request itself, so it would do so again.
+REFUSALS: frozenset[Cause] = frozenset({"history_refused", "request_refused", "context_full"})
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,11 @@ class ReplayArm:
     """Other streams run meanwhile."""
     proxy: ProxySettings | None = None
     """It goes through a proxy with these settings."""
+    with_placebos: bool = False
+    """Each replay gets a new placebo: a change to the prompt that leaves every suspected thing alone."""
+
+    def for_round(self, placebo: int) -> "ReplayArm":
+        return replace(self, request=self.request.with_placebo(placebo)) if self.with_placebos else self
 
 
 class FailureKind(NamedTuple):
@@ -81,7 +86,7 @@ class Trials:
         self.samples: defaultdict[str, list[JudgedAttempt]] = defaultdict(list)
         self._tallies: dict[str, Tally] = {}
         self.errors: Counter[str] = Counter()
-        self.unanswered: dict[str, str] = {}
+        self.unanswered: dict[str, JudgedAttempt] = {}
         """The arms that the server only ever gave errors for, each with its last error."""
 
     @property
@@ -90,6 +95,9 @@ class Trials:
 
     def tally(self, name: str) -> Tally:
         return self._tallies.get(name, Tally(0, 0))
+
+    def was_refused(self, name: str) -> bool:
+        return name in self.unanswered and self.unanswered[name].verdict.cause in REFUSALS
 
     def keep(self, name: str, samples: list[JudgedAttempt]) -> None:
         """Make these the replies of an arm."""
@@ -100,7 +108,8 @@ class Trials:
         """Replay each arm once in random order, as often as fits the sampler's width. Returns each round's replies."""
         arms = arms[: self.left]
         count = min(max(1, min(map(self.sampler.width, arms)) // len(arms)), self.left // len(arms))
-        order = [(number, arm) for number in range(count) for arm in self._rng.sample(arms, len(arms))]
+        placebos = enumerate(self._rng.sample(range(10_000, 100_000), count))
+        order = [(at, arm.for_round(placebo)) for at, placebo in placebos for arm in self._rng.sample(arms, len(arms))]
         self.spent += len(order)
         replies: list[dict[str, JudgedAttempt]] = [{} for _ in range(count)]
         for (number, arm), sample in zip(order, await self.sampler.sample([arm for _, arm in order]), strict=True):
@@ -114,6 +123,6 @@ class Trials:
 
     def _note_error(self, name: str, sample: JudgedAttempt) -> None:
         self.errors[name] += 1
-        hopeless = sample.attempt.reply.status in REFUSALS or self.errors[name] >= _ERRORS_TO_GIVE_UP
+        hopeless = sample.verdict.cause in REFUSALS or self.errors[name] >= _ERRORS_TO_GIVE_UP
         if hopeless and not self.samples[name]:
-            self.unanswered[name] = sample.verdict.evidence
+            self.unanswered[name] = sample

@@ -65,7 +65,8 @@ class Variant:
 
     def arm(self, baseline: ReplayArm) -> ReplayArm:
         """The bypass keeps the baseline's request here, since it needs the server to give the prompt."""
-        return ReplayArm(self.name, self.apply(baseline.request), baseline.loaded and self.name != ALONE)
+        is_loaded = baseline.loaded and self.name != ALONE
+        return ReplayArm(self.name, self.apply(baseline.request), is_loaded, with_placebos=self.changes_prompt)
 
 
 def with_kimi_ids(request: RawRequest) -> RawRequest:

@@ -52,7 +52,8 @@ def workarounds_for(baseline: ReplayArm, cause: Cause, format: Format | None) ->
     if not CAUSES[cause].culprit.is_serving:
         for name, (change, advice, apply) in _IN_THE_REQUEST.items():
             if (changed := apply(request)) != request:
-                yield Workaround(ReplayArm(name, changed, loaded), change, Remedy(advice))
+                arm = ReplayArm(name, changed, loaded, with_placebos=apply is _nudged)
+                yield Workaround(arm, change, Remedy(advice))
 
 
 async def work_around(
@@ -83,7 +84,8 @@ async def work_around(
 
 
 def _nudged(request: RawRequest) -> RawRequest:
-    return RawRequest(request.api, agent_api(request.api).form.with_instruction(request.body, NUDGE))
+    nudged = RawRequest(request.api, agent_api(request.api).form.with_instruction(request.body, NUDGE))
+    return nudged if request.may_choose_freely else request
 
 
 def _at_another_temperature(request: RawRequest) -> RawRequest:
@@ -94,7 +96,7 @@ def _at_another_temperature(request: RawRequest) -> RawRequest:
 def _with_a_call_required(request: RawRequest) -> RawRequest:
     options = RequestOptions(model=None, tool_choice="required")
     required = agent_api(request.api).build_body([], ReplayFormat(), options)["tool_choice"]
-    return request.with_fields({"tool_choice": required}) if request.tools else request
+    return request.with_fields({"tool_choice": required}) if request.tools and request.may_choose_freely else request
 
 
 _IN_THE_REQUEST: dict[str, tuple[str, str, Callable[[RawRequest], RawRequest]]] = {

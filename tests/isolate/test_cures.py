@@ -5,23 +5,12 @@ import random
 
 import pytest
 
-from swarm import Endpoint, Target
 from swarm.agents.prompts import NUDGE
-from swarm.isolate.isolation import IsolateSettings, Job, isolate
-from swarm.isolate.sources import Source
 from swarm.lab.script import LabScript
-from tests.support.replays import agent_request
+from tests.support.replays import agent_request, isolated
 from tests.support.server import chat_answer
 
 FAILED = {"role": "assistant", "content": "", "reasoning": "Lost."}
-
-
-async def isolated(url, out, request=None, model=None):
-    settings = IsolateSettings(load=0, shrink_budget=0)
-    target = Target(Endpoint(url, None), model)
-    return (await isolate(Job(source=Source([request or agent_request()]), target=target, out=out, settings=settings)))[
-        0
-    ]
 
 
 def stops_when(server, condition, rate=0.6):

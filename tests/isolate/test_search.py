@@ -29,7 +29,7 @@ async def searched(trials, odds=ODDS, after=None):
 
 async def answer(trials, **options):
     search, test = await searched(trials, **options)
-    return test.variant if test else "undecided" if search.undecided() else "none helps"
+    return test.variant if test else "undecided" if search.outcome().undecided else "none helps"
 
 
 @pytest.mark.parametrize("cure", ["ids", "inline"])

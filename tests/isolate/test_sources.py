@@ -69,7 +69,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 def test_a_seed_is_dropped_and_a_key_removed(tmp_path):
     source = opened(tmp_path, BODY | {"seed": 0, "temperature": 0, "note": "sk-12345678"}, secrets=("sk-12345678",))
     assert source.requests[0].body == BODY | {"temperature": 0, "note": "[redacted]"}
-    assert ["`seed`" in source.notes[0], "temperature 0" in source.notes[1]] == [True, True]
+    assert "`seed`" in source.notes[0]
 
 
 def test_a_capture_gives_its_request(tmp_path):

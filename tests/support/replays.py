@@ -2,8 +2,11 @@
 
 import random
 
+from swarm import Endpoint, Target
 from swarm.diagnose import JudgedAttempt, Verdict
+from swarm.isolate.isolation import IsolateSettings, Job, isolate
 from swarm.isolate.request import RawRequest
+from swarm.isolate.sources import Source
 from swarm.isolate.trials import Trials
 from swarm.record import Attempt
 from swarm.wire import Reply
@@ -13,7 +16,7 @@ OK = JudgedAttempt(Attempt(reply=Reply()), Verdict("ok", "none"))
 STOP = JudgedAttempt(Attempt(reply=Reply()), Verdict("think_only", "eos_after_think"))
 BAD_ID = JudgedAttempt(Attempt(reply=Reply()), Verdict("think_only", "bad_call_id"))
 OUTAGE = JudgedAttempt(Attempt(reply=Reply(status=503)), Verdict("http_error", "transport", "HTTP 503"))
-REFUSED = JudgedAttempt(Attempt(reply=Reply(status=400)), Verdict("http_error", "transport", "HTTP 400"))
+REFUSED = JudgedAttempt(Attempt(reply=Reply(status=400)), Verdict("http_error", "request_refused", "HTTP 400"))
 
 
 class Simulation:
@@ -48,3 +51,14 @@ def agent_request(steps=2, call_id="functions_Read_{}", **fields):
     messages += [message for number in range(steps) for message in step(number, call_id)]
     tools = [{"type": "function", "function": {"name": name}} for name in ("Read", "Grep", "Write")]
     return RawRequest("chat", {"model": MODEL, "messages": messages, "tools": tools, "stream": True} | fields)
+
+
+async def isolated(url, out, request=None, model=None, **settings):
+    """Run an isolation in this process, with no load and no shrinking."""
+    job = Job(
+        source=Source([request or agent_request()]),
+        target=Target(Endpoint(url, None), model),
+        out=out,
+        settings=IsolateSettings(load=0, shrink_budget=0, **settings),
+    )
+    return (await isolate(job))[0]
