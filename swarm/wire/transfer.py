@@ -11,9 +11,9 @@ import zlib
 import aiohttp
 import msgspec
 
-from swarm.wire.endpoint import redact
 from swarm.wire.exchange import Exchange
 from swarm.wire.last_bytes import before_connection_loss
+from swarm.wire.redaction import redact, redact_text
 
 MAX_REPLY_BYTES = 64 * 2**20
 READ_BUFFER_BYTES = 4 * 2**20
@@ -59,11 +59,10 @@ class Transfer:
         exchange.ended = time.time()
 
     def result(self) -> Exchange:
-        """The exchange, with its reply unpacked and free of secrets."""
+        """The exchange, with its reply unpacked. An error loses its secrets here, as it will be shown."""
         body = b"".join([*map(zlib.decompress, self._packed), self._loose])
-        return msgspec.structs.replace(
-            self._exchange, response=redact(body, self._secrets, is_error=self.status != 200)
-        )
+        response = body if self.status == 200 else redact(body, self._secrets, is_error=True)
+        return msgspec.structs.replace(self._exchange, response=response)
 
     async def _receive(self, response: aiohttp.ClientResponse) -> None:
         self._exchange.status = response.status
@@ -110,6 +109,7 @@ class Transfer:
         else:
             self._schedule()
             return
+        self._exchange.timed_out = self._size <= MAX_REPLY_BYTES
         self._deadline.reschedule(now)
 
     def _describe(self, error: Exception) -> str:
@@ -117,4 +117,4 @@ class Transfer:
             return "the connection broke in the middle of the reply"
         if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, ConnectionRefusedError):
             return "connection refused"
-        return redact((str(error) or type(error).__name__).encode(), self._secrets, is_error=True).decode()
+        return redact_text(str(error) or type(error).__name__, self._secrets, is_error=True)
