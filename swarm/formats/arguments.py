@@ -3,6 +3,7 @@
 import html
 import json
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from swarm.formats.format import CallForm
@@ -10,6 +11,7 @@ from swarm.formats.patterns import SlotPattern, any_of, expression
 from swarm.formats.values import LiteralReader
 
 CDATA = ("<![CDATA[", "]]>")
+_MOST_QUOTED_TAGS = 32
 
 
 class ReadArguments(NamedTuple):
@@ -31,6 +33,9 @@ class ArgumentReader:
         self._head = SlotPattern(head, before + f"(?!{call_close.pattern})")
         self._tails = re.compile(rf"(?:\s*+{expression(tail)})*+" if tail.strip() else "")
         self._value_end = re.compile(f"({any_of([tail]).pattern})|{expression(head)}")
+        self._follower = re.compile(
+            rf"{self._tails.pattern}(?:{before}{expression(head)}|\s*+(?:{call_close.pattern}|\Z))"
+        )
         self._literals = LiteralReader(form.quote) if form.quote else None
         self.untyped = not (form.quote or "{type}" in head or "{is_string}" in head)
 
@@ -51,7 +56,7 @@ class ArgumentReader:
         return ReadArguments("{" + ", ".join(members) + "}", at, whole)
 
     def _bare_value(self, text: str, start: int) -> tuple[str, int, bool]:
-        found = self._value_end.search(text, start)
+        found = self._end_of_value(text, start)
         if found and found[1]:
             stop, end = found.span()
         else:
@@ -62,3 +67,16 @@ class ArgumentReader:
         if self._form.cdata and value.startswith(CDATA[0]) and value.endswith(CDATA[1]):
             value = value[len(CDATA[0]) : -len(CDATA[1])]
         return value, end, bool(found and found[1])
+
+    def _end_of_value(self, text: str, start: int) -> re.Match[str] | None:
+        """The argument's closing tag, or else the next one's head. A value may quote either, as a manual does."""
+        has_own_lines = self._padding == ("\n", "\n") and text.startswith("\n", start)
+        first = None
+        for found in islice(self._value_end.finditer(text, start), _MOST_QUOTED_TAGS):
+            starts_line = has_own_lines and text.endswith("\n", 0, found.start())
+            if found[1] and (starts_line or self._follower.match(text, found.end())):
+                return found
+            first = first or found
+            if not found[1] and (starts_line or not has_own_lines or text.startswith("\n", found.end())):
+                break
+        return first

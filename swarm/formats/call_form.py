@@ -47,8 +47,10 @@ class CallFormReader:
             # Without a marker, only its keys tell a call from other JSON.
             ahead = r"\s*+(?=\{)" if is_marked else rf"\s*+(?={expression(self.head[len(self._envelope.before) :])})"
             self.head, self.tail = self._envelope.before, self._envelope.after
-        elif not form.argument and not has_markup(self.head):
+        elif not form.argument and (not has_markup(self.head) or self.head.endswith("{name}")):
             ahead = r"(?=\s*+\{)"
+        elif self.head.strip() == "{name}" and not self.section_open:
+            ahead = rf"(?=\s*+{expression(form.argument.partition('{value}')[0])})"
         self.wraps_each_call = self.section_open.strip() in form.separator
         self.stands_alone = has_markup(self.head)
         section = rf"(?:{expression(self.section_open)}\s*+){'?' * self.stands_alone}"
@@ -63,6 +65,8 @@ class CallFormReader:
         if not self._arguments:
             body, end, closed = self._json_body(text, at, boundary)
             return self._unwrapped(body, slots, closed) if self._envelope else self.call(slots, body, closed), end
+        if text.endswith('"/>', 0, at):
+            return self.call(slots, "{}", closed=True), at
         arguments = self._arguments.read(text, at)
         stray, end, closed = self.rest_of_call(text, arguments.end, boundary)
         forgiven = self._habits.forgives_open_argument
@@ -129,5 +133,7 @@ class CallFormReader:
             return self.call(slots | ({"name": named[1]} if named else {}), body, closed)
         name = str(members.get(keys["name"], "")) if "name" in keys else slots.get("name") or next(iter(members), "")
         key = fill(keys["arguments"], name=name)
+        if key == "parameters" and key not in members:
+            key = "arguments"  # Llama writes either, and its parsers take both.
         found = {"name": name} | ({"id": str(members[keys["id"]])} if keys.get("id") in members else {})
         return self.call(slots | found, json.dumps(members.get(key, {})), closed, malformed=key not in members)

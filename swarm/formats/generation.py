@@ -33,3 +33,5 @@ class Generation(msgspec.Struct, frozen=True, kw_only=True):
     """The answer began outside the thinking: that was closed, or never open."""
     text: str = ""
     calls: tuple[RawCall, ...] = ()
+    text_after_calls: str = ""
+    """Text that follows a call, where the family's parser is known to leave it out. It is not part of `text`."""

@@ -16,6 +16,8 @@ class ParserHabits:
     drops_text_after_call: bool = False
     forgives_open_argument: bool = False
     """The next argument or the call's end also ends an argument."""
+    reads_think_tags: bool = False
+    """Thinking in plain `<think>` tags counts too, as the family's first models wrote it."""
 
 
 NO_HABITS = ParserHabits()
@@ -26,6 +28,8 @@ _HABITS = {
     ),
     "<|open|>": ParserHabits(section_ends_thinking=True, drops_text_after_call=True),
     "</parameter>": ParserHabits(drops_text_after_call=True, forgives_open_argument=True),
+    "</arg_value>": ParserHabits(drops_text_after_call=True, forgives_open_argument=True),
+    "[THINK]": ParserHabits(reads_think_tags=True),
     "<tool_call>": ParserHabits(drops_text_after_call=True),
 }
 

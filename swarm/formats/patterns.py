@@ -10,7 +10,7 @@ MARKER = re.compile(r"<[^<>\s{}]{1,64}>|\[/?[A-Z][A-Z_ ]{2,40}\]")
 _ATTRIBUTES = r'(?: \w+="[^"]*")+'
 _PIECE = re.compile(rf"{_ATTRIBUTES}|{SLOT.pattern}|{MARKER.pattern}|\s+|.")
 _ATTRIBUTE = re.compile(r"""(\w++)=(?:"([^"]*+)"|'([^']*+)')""")
-_ANY_ATTRIBUTES = r"""(?:\s*+\w{1,32}+=(?:"[^"]{0,1024}+"|'[^']{0,1024}+')){0,8}+"""
+_ANY_ATTRIBUTES = r"""(?:\s*+\w{1,32}+=(?:"[^"]{0,1024}+"|'[^']{0,1024}+')){0,8}+/?"""
 _NOT_IN_SLOT = {"id": "<", "key": r"<>\n"}
 _NOT_IN_A_WORD = r"""\s<>\[\]{}()"'`,="""
 _PUNCTUATION = frozenset("{}[](),:")

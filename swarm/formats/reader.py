@@ -8,8 +8,10 @@ from swarm.formats.generation import Generation, RawCall
 from swarm.formats.habits import NO_HABITS, ParserHabits, habits_for
 from swarm.formats.markup import holds_unread_markup
 from swarm.formats.patterns import MARKER, any_of, has_markup
-from swarm.formats.scanner import CallScanner
+from swarm.formats.scanner import CallScanner, Stretch
 from swarm.formats.values import skip_space
+
+_THINK_TAGS = re.compile(r"\s*+<think>(.*?)</think>", re.DOTALL)
 
 
 class OutputReader:
@@ -39,18 +41,24 @@ class OutputReader:
             output = output.rstrip().removesuffix(end)
         reasoning, closed, answer = self._split(output, prompt_tail)
         calls: list[RawCall] = []
-        prose, at = [], 0
-        for stretch in self._scanner.scan(answer):
-            if not (calls and self._habits.drops_text_after_call):
-                prose.append(answer[at : stretch.start])
-            calls += [stretch.call] if stretch.call else []
-            at = stretch.end
-        if not (calls and self._habits.drops_text_after_call):
-            prose.append(answer[at:])
+        prose, at, parts_before_calls = [], 0, 0
+        for start, stop, call in [*self._scanner.scan(answer), Stretch(len(answer), len(answer), None)]:
+            prose.append(self._without_header(answer[at:start]) if call and call.malformed else answer[at:start])
+            if not calls:
+                parts_before_calls = len(prose)
+            calls += [call] if call else []
+            at = stop
         if opening := self._text_start.match(prose[0], skip_space(prose[0], 0)):
             prose[0] = prose[0][opening.end() :]
-        text = "".join(self._framing.sub("", part) for part in prose)
-        return Generation(reasoning=reasoning, closed_thinking=closed, text=text, calls=tuple(calls))
+        parts = [self._framing.sub("", part) for part in prose]
+        kept = parts_before_calls if self._habits.drops_text_after_call else len(parts)
+        return Generation(
+            reasoning=reasoning,
+            closed_thinking=closed,
+            text="".join(parts[:kept]),
+            calls=tuple(calls),
+            text_after_calls="".join(parts[kept:]),
+        )
 
     def accounts_for(self, output: str, prompt_tail: str | None = None) -> bool:
         """Whether all markup in the output was read. If not, what looks like text or thinking may be a call."""
@@ -76,10 +84,19 @@ class OutputReader:
             or (prompt_tail and self.prompt_state(prompt_tail) == "opens")
         )
 
+    def _without_header(self, prose: str) -> str:
+        """Where every text is framed, what stands unframed before a broken call is the start of that call."""
+        if not has_markup(self._format.text.open):
+            return prose
+        framed = max((close.end() for close in self._text_close.finditer(prose)), default=0)
+        return prose if self._text_open.search(prose, framed) else prose[:framed]
+
     def _split(self, output: str, prompt_tail: str | None) -> tuple[str, bool, str]:
         """The thinking, whether it was closed, and the rest."""
         if opening := self._think_open.match(output, skip_space(output, 0)):
             return self._end_of_thinking(output[opening.end() :])
+        if self._habits.reads_think_tags and (tagged := _THINK_TAGS.match(output)):
+            return tagged[1], True, output[tagged.end() :]
         return self._end_of_thinking(output.lstrip()) if self._is_open(output, prompt_tail) else ("", True, output)
 
     def _is_open(self, output: str, prompt_tail: str | None) -> bool:

@@ -52,7 +52,7 @@ class CallScanner:
         worded = [
             form.section_open + call.call.partition("{arguments}")[0]
             for form, call in zip(self._forms, forms, strict=True)
-            if (anywhere or form.section_open.strip()) and not has_markup(form.section_open + form.head)
+            if (anywhere or form.section_open.strip(" \n[")) and not has_markup(form.section_open + form.head)
         ]
         self.section = any_of(sections)
         self.opener = any_of([*sections, *heads, *first_cues, *worded])
@@ -84,7 +84,15 @@ class CallScanner:
         heads = [(head, form) for form in self._forms if (head := form.first.match(text, start))]
         if heads:
             head, form = max(heads, key=lambda found: found[0].end())
-            yield from self._run_of_calls(text, head, form)
+            run = list(self._run_of_calls(text, head, form))
+            # Only its closing bracket tells a bare list of calls from code, such as `[f() for _ in range(3)]`.
+            is_open_list = form.section_open.strip() == "[" and not text.endswith("]", 0, run[-1].end)
+            for stretch in run:
+                yield (
+                    stretch._replace(call=stretch.call and replace(stretch.call, closed=False))
+                    if is_open_list
+                    else stretch
+                )
         elif empty := self._empty_section.match(text, start):
             yield Stretch(start, empty.end(), None)
         elif self._cue.match(text, start) or self.section.match(text, start):

@@ -130,6 +130,7 @@ REAL_TEMPLATES = {
     "gpt-oss": "openai-gpt-oss-120b",
     "kimi-k2": "Kimi-K2-Thinking",
     "kimi-k3": "Kimi-K3",
+    "llama3": "meta-llama-Llama-3.3-70B-Instruct",
     "minimax-m2": "MiniMax-M2",
     "mistral": "mistralai-Ministral-3-14B-Reasoning-2512",
     "qwen3": "Qwen-Qwen3-0.6B",

@@ -89,11 +89,11 @@ def _is_same_call(call: RawCall, wanted: ProbeCall) -> bool:
     if arguments is None or call.name != wanted.name or call.malformed or not call.closed:
         return False
     if call.untyped:
-        arguments = {key: _typed_like(wanted.arguments.get(key), text) for key, text in arguments.items()}
+        arguments = {key: typed_like(wanted.arguments.get(key), text) for key, text in arguments.items()}
     return arguments == wanted.arguments
 
 
-def _typed_like(wanted: Any, text: str) -> Any:
+def typed_like(wanted: Any, text: str) -> Any:
     """Where every value is text, a template spells the others as JSON or as Python does."""
     if not isinstance(wanted, str):
         for parse in (json.loads, ast.literal_eval):
