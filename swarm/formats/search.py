@@ -88,7 +88,7 @@ class _Markup:
         separator = any_of(part for form in forms for part in re.findall(r"<[^<]+", form.separator)).pattern
         ending = any_of(part for format in formats for part in (format.turn_close, *format.end_tokens)).pattern
         self.between = re.compile(rf"(?:[\s,;\[\]]|{separator}|{tag})*+")
-        self._before = re.compile(rf"(?:(?:{separator}|(?P<tag>{tag}))\s*+)++\Z")
+        self._before = re.compile(rf"(?:(?:(?P<tag>{tag})|{separator})\s*+)++\Z")
         self._after = re.compile(rf"(?:\s*+(?:{ending}|(?P<tag>{tag})))*+")
         heads = [head for form in forms for variant in _variants(form) for head in (variant.section, variant.call)]
         self.openers = tuple(dict.fromkeys(filter(None, map(_first_markup, heads))))

@@ -20,7 +20,7 @@ READ_BUFFER_BYTES = 4 * 2**20
 """aiohttp stops reading at twice this, so it bounds what a server can send between two collections."""
 
 # A reply that keeps trickling is given up after this many timeouts.
-_TIMEOUTS_PER_REPLY = 6
+TIMEOUTS_PER_REPLY = 6
 # A stream is mostly repeated JSON keys. Packed, a thousand long ones fit in memory at once.
 _PACK_AT_BYTES = 2**15
 
@@ -104,8 +104,8 @@ class Transfer:
             self._exchange.fault = f"the reply passed {MAX_REPLY_BYTES >> 20} MB"
         elif now - self._last_growth >= self._timeout:
             self._exchange.fault = f"nothing arrived for {self._timeout:g} s"
-        elif now - self._started >= self._timeout * _TIMEOUTS_PER_REPLY:
-            self._exchange.fault = f"the reply did not end within {self._timeout * _TIMEOUTS_PER_REPLY:g} s"
+        elif now - self._started >= self._timeout * TIMEOUTS_PER_REPLY:
+            self._exchange.fault = f"the reply did not end within {self._timeout * TIMEOUTS_PER_REPLY:g} s"
         else:
             self._schedule()
             return
