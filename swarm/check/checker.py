@@ -66,7 +66,7 @@ async def check_server(
         server=server,
         overall=_count(sent for sent in prober.sent if sent.answered or sent.api is api),
         burst=_count(each for each in suite.burst if isinstance(each, SentProbe)),
-        notes=list(_notes(server)),
+        notes=[*(found.warning for found in grades.values() if found.warning), *_notes(server)],
     )
 
 
@@ -109,7 +109,7 @@ async def _first_api(prober: Prober, setup: SetupCheck) -> tuple[AgentApi, list[
 
 
 def _is_all_well(prober: Prober, suite: Suite) -> bool:
-    burst_passed = all(isinstance(each, SentProbe) and grade(each).result == "pass" for each in suite.burst)
+    burst_passed = all(grade(each).result == "pass" for each in suite.burst)
     return burst_passed and all(grade(sent).result != "fail" for sent in prober.sent if sent.answered)
 
 
@@ -143,6 +143,7 @@ def _line(name: str, grades: dict[str, Grade], folder: Path, deployment: Deploym
         title=LINES[name].title,
         detail=found.detail,
         evidence=found.evidence,
+        warning=found.warning,
     )
     if found.result == "fail":
         save_reproducer(folder, found.shown_by, at_once=BURST_SIZE if name == "burst" else 1)

@@ -7,22 +7,24 @@ from dataclasses import replace
 import msgspec
 
 from swarm.check import prompts
-from swarm.check.probe import CLIENT_ERRORS, Grade, SentProbe
+from swarm.check.probe import CLIENT_ERRORS, Grade, Outcome, SentProbe
 from swarm.diagnose import INFRASTRUCTURE
 from swarm.diagnose.calls import is_broken
 from swarm.diagnose.schema import fits
+from swarm.formats import calls_in
 from swarm.wire import parse_arguments
 
 PASSED = Grade("pass")
 # Payment, a rate limit, and Anthropic's "overloaded".
 THROTTLED = (402, 429, 529)
-REFUSALS = ("request_refused", "history_refused")
 _OUR_TIMEOUT = re.compile("nothing arrived for|the reply did not end within")
 _DECLINED = Grade("skipped", "the model chose not to call a tool")
 
 
-def grade(sent: SentProbe) -> Grade:
-    """Grade one reply."""
+def grade(sent: Outcome) -> Grade:
+    """Grade one reply. Only a healthy one can pass."""
+    if isinstance(sent, Grade):
+        return sent
     verdict = sent.verdict
     if verdict.symptom in INFRASTRUCTURE:
         return _grade_error(sent)
@@ -37,8 +39,7 @@ def grade(sent: SentProbe) -> Grade:
         and not reply.promises_call
     ):
         return sent.probe.expect(sent)
-    # A call that the request forbids is rightly withheld, whatever that leaves of the reply.
-    if verdict.symptom == "ok" or (choice == "none" and verdict.symptom != "degenerate"):
+    if verdict.symptom == "ok":
         return sent.probe.expect(sent)
     return Grade("fail", verdict.symptom, verdict.cause, verdict.evidence, [sent])
 
@@ -86,6 +87,8 @@ def _excuse(sent: SentProbe) -> str | None:
         return "the reply hit the token limit; raise --max-tokens"
     if verdict.cause == "context_full":
         return "it does not fit the model's context"
+    if sent.probe.options.tool_choice == "none" and calls_in(sent.judged.attempt.generated or reply.text):
+        return "the model wrote a call all the same, which spoiled the reply"
     if verdict.cause == "model_bad_arguments":
         return "the model itself wrote a wrong call"
     if (verdict.symptom, verdict.cause) == ("broken_call", "unknown") and not any(map(is_broken, reply.calls)):
@@ -147,11 +150,6 @@ def fitting_json(sent: SentProbe) -> Grade:
     except (ValueError, RecursionError):
         pass
     return _ignored(sent, "the answer does not fit the schema")
-
-
-def no_call(sent: SentProbe) -> Grade:
-    symptom = sent.verdict.symptom
-    return PASSED if symptom == "ok" else Grade("pass", f"no call came, but the reply is {symptom}")
 
 
 def a_forced_call(sent: SentProbe) -> Grade:

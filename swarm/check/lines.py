@@ -32,6 +32,8 @@ LINES: dict[str, LineFacts] = {
     "foreign_ids": LineFacts("Follow-up, foreign ids", _RESTORE_IDS),
     "failed_turn": LineFacts("Follow-up, failed turn kept", _DROP_FAILED_TURNS),
     "missing_reasoning": LineFacts("Follow-up, reasoning left out", _KEEP_REASONING),
+    "broken_call": LineFacts("Follow-up, broken call kept"),
+    "order_of_roles": LineFacts("Roles in an unusual order"),
     "reasoning": LineFacts("History's reasoning"),
     "reasoning_content": LineFacts("History's reasoning_content"),
     "thinking_off": LineFacts("Thinking off"),

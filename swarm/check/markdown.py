@@ -21,7 +21,7 @@ def as_markdown(check: ServerCheck) -> str:
     known = check.server
     server = replace(known, model=_public(known.model), format=known.format and _public(known.format))
     rows: list[list[str | int | float]] = [
-        [line.title, wording.RESULT_WORDS[line.result], wording.outcome(line)] for line in check.checks
+        [line.title, wording.result(line), wording.outcome(line)] for line in check.checks
     ]
     parts = [
         "### `swarm check`",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from replay_formats import Conversation, Ids, RequestOptions
 from swarm.check.prompts import TOOLS
@@ -24,6 +25,8 @@ class Grade:
     evidence: str = ""
     shown_by: Sequence["SentProbe"] = ()
     """The request that failed, then any that it was compared with."""
+    warning: str = ""
+    """A weakness that fails no line."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,17 @@ class SentProbe:
         return self.judged.verdict
 
     @property
+    def was_refused(self) -> bool:
+        """Whether the server objected to the request. llama.cpp does so with a 500."""
+        return self.verdict.cause in ("request_refused", "history_refused") or self.exchange.status == 500
+
+    @property
     def answered(self) -> bool:
         """Whether the reply is one of this API. Some servers give any path a web page, or an error, with status 200."""
         body, signature = self.exchange.response, self.api.signature
         is_own = signature is None or (bool(signature.search(body)) and api_of_reply(body) is self.api)
         return self.exchange.status == 200 and is_own
+
+
+Outcome: TypeAlias = SentProbe | Grade
+"""A probe that was sent, or why it was not."""

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from replay_formats import ReplayFormat, RequestOptions
+from replay_formats.conversation import ReasoningField
 from swarm.check import prompts
 from swarm.check.budget import MAX_REQUESTS, MeteredClient, RequestsSpent
 from swarm.check.grading import THROTTLED, any_reply, timed_out
-from swarm.check.probe import Grade, PlannedProbe, SentProbe
+from swarm.check.probe import Grade, Outcome, PlannedProbe, SentProbe
 from swarm.diagnose import JudgedAttempt, judge_attempt
-from swarm.formats import Format, FormatRefused, reader_of
+from swarm.formats import FORMATS, Format, FormatRefused, reader_of
 from swarm.formats.detection import detect_format
 from swarm.formats.server import learn_from_server
 from swarm.session.examiner import Examiner, new_attempt
@@ -54,7 +55,7 @@ class Prober:
             await asyncio.sleep(min(sent.exchange.retry_after or 0, _LONGEST_WAIT_SECONDS))
         return tries or [sent]
 
-    async def send(self, api: AgentApi, probe: PlannedProbe) -> SentProbe | Grade:
+    async def send(self, api: AgentApi, probe: PlannedProbe) -> Outcome:
         """Gives the reason in place of a probe that was not sent."""
         latest = self.sent[-_SILENCES_TO_GIVE_UP:]
         if sum(timed_out(sent) or sent.exchange.status is None for sent in latest) == _SILENCES_TO_GIVE_UP:
@@ -96,6 +97,25 @@ class Prober:
     @property
     def has_raw_tokens(self) -> bool:
         return bool(self._generated)
+
+    @property
+    def calls_arrive(self) -> bool:
+        return any(sent.reply.calls for sent in self.sent)
+
+    def native_id(self, api: AgentApi) -> str:
+        """The id that the server gave a first call."""
+        healthy = (sent.reply for sent in self.sent if sent.api is api and sent.verdict.symptom == "ok")
+        firsts = (reply.calls[0] for reply in healthy if reply.calls)
+        # Nine letters and digits suit the strictest of the other families, which is Mistral's.
+        made_up = f"functions.{prompts.READ}:0" if self.format is FORMATS["kimi-k2"] else "a7Bc3De90"
+        return next((call.id for call in firsts if call.id and call.name == prompts.READ), made_up)
+
+    def reasoning_field(self, api: AgentApi) -> ReasoningField | None:
+        """Where the server puts reasoning, if it has shown any."""
+        for sent in self.sent:
+            if sent.api is api and sent.reply.reasoning.strip():
+                return "reasoning_content" if sent.reply.reasoning_field == "reasoning_content" else "reasoning"
+        return None
 
     @property
     def _generated(self) -> list[str]:

@@ -2,9 +2,11 @@
 
 import json
 import random
+from collections.abc import Container
+from enum import StrEnum
 
 from replay_formats import AssistantTurn, Conversation, Message, SystemMessage, ToolCall, ToolResult, UserMessage
-from replay_formats.conversation import Json, ReasoningField
+from replay_formats.conversation import Json, OpaqueItem, ReasoningField
 
 READ, WRITE = "read_file", "write_file"
 
@@ -45,6 +47,16 @@ _LONG_WORDS = """
 """
 
 
+class Quirk(StrEnum):
+    """What real agents put in a history, and strict templates refuse."""
+
+    SECOND_SYSTEM = "a second system turn"
+    LATE_SYSTEM = "a late system turn"
+    DEVELOPER = "a developer turn"
+    TWO_USERS = "two user turns in a row"
+    USER_AFTER_RESULT = "a user turn after a tool result"
+
+
 def plain_question() -> Conversation:
     return _asking("What is 17 plus 25? Answer in one short sentence.")
 
@@ -61,6 +73,11 @@ def remark() -> Conversation:
 def reading(*paths: str) -> Conversation:
     together = " Make both calls at once, in this turn." if len(paths) > 1 else ""
     return _asking(f"Call {READ} on {' and on '.join(paths)}.{together}")
+
+
+def announcing(path: str) -> Conversation:
+    """The reply has a text, even if the server withholds its call."""
+    return _asking(f"Say in one sentence what you will do, and then call {READ} on {path}.")
 
 
 def writing(content: str) -> Conversation:
@@ -84,11 +101,13 @@ def trail(
     ends: bool = False,
     failed_turn: bool = False,
     bare_call_id: str | None = None,
+    text: str | None = None,
 ) -> Conversation:
     """An agent that has read a note, and should read the one that it names, or answer if the trail `ends`.
 
     `field` carries the earlier reasoning, if there is any. `run` makes the prompt differ from its first words on, so
-    that no cache serves it. `bare_call_id` adds a second step whose reasoning the client has lost.
+    that no cache serves it. `bare_call_id` adds a second step whose reasoning the client has lost. `text` stands
+    beside each call, where the content is otherwise null.
     """
     task = f"Read {_FIRST_NOTE} with {READ}. If a note names another note, read that. Otherwise tell me what it says."
     steps = [(call_id, _FIRST_NOTE, field), *([(bare_call_id, _SECOND_NOTE, None)] if bare_call_id else [])]
@@ -100,10 +119,34 @@ def trail(
     for number, (identifier, path, carrier) in enumerate(steps, 1):
         call = ToolCall(identifier, READ, json.dumps({"path": path}))
         history += [
-            AssistantTurn(reasoning=carrier and _THOUGHT, field=carrier or "reasoning", calls=(call,)),
+            AssistantTurn(reasoning=carrier and _THOUGHT, field=carrier or "reasoning", text=text, calls=(call,)),
             ToolResult(identifier, last if number == len(steps) else f"Go on in {_SECOND_NOTE}"),
         ]
     return history
+
+
+def with_quirks(quirks: Container[Quirk], call_id: str, field: ReasoningField | None) -> Conversation:
+    """A history that is ordinary but for these."""
+    reminder = "The notes are plain text files."
+    turns: dict[Quirk, list[Message]] = {
+        Quirk.SECOND_SYSTEM: [SystemMessage(reminder)],
+        Quirk.DEVELOPER: [OpaqueItem({"role": "developer", "content": reminder})],
+        Quirk.LATE_SYSTEM: [UserMessage("Hello."), AssistantTurn(text="Hello."), SystemMessage(reminder)],
+        Quirk.TWO_USERS: [UserMessage(reminder)],
+        Quirk.USER_AFTER_RESULT: [*trail(call_id, field, ends=True)[1:]],
+    }
+    system, task = reading(_SECOND_NOTE)
+    return [system, *(turn for quirk, added in turns.items() if quirk in quirks for turn in added), task]
+
+
+def after_broken_call(call_id: str, field: ReasoningField | None) -> Conversation:
+    """The model once wrote arguments that are not JSON, and the agent told it so."""
+    call = ToolCall(call_id, READ, f'{{"path": "{_FIRST_NOTE}')
+    return [
+        *reading(_FIRST_NOTE),
+        AssistantTurn(reasoning=field and _THOUGHT, field=field or "reasoning", calls=(call,)),
+        ToolResult(call_id, f"The arguments are not valid JSON. Call {READ} on {_FIRST_NOTE} again."),
+    ]
 
 
 def _asking(task: str) -> Conversation:

@@ -49,6 +49,8 @@ class CheckLine(msgspec.Struct, kw_only=True):
     """Always in swarm's own words, so that it can be published."""
     evidence: str = ""
     """It may quote the server or the model."""
+    warning: str = ""
+    """A weakness that does not fail the line."""
     api: str | None = None
     """That of the failing request."""
     remedy: Remedy | None = None

@@ -4,24 +4,20 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
-from replay_formats import Ids, RequestOptions
+from replay_formats import Conversation, Ids, RequestOptions
 from replay_formats.conversation import ReasoningField
-from swarm.check import grading, prompts
-from swarm.check.comparisons import reasoning_in_history, streamed_against_unary
-from swarm.check.grading import REFUSALS, combine, grade
+from swarm.check import comparisons, grading, prompts
+from swarm.check.grading import combine, grade
 from swarm.check.lines import LINES
-from swarm.check.probe import ANY_ERROR, CLIENT_ERRORS, Grade, PlannedProbe, SentProbe
+from swarm.check.probe import ANY_ERROR, CLIENT_ERRORS, Grade, Outcome, PlannedProbe, SentProbe
 from swarm.check.prober import Prober
-from swarm.formats import FORMATS
+from swarm.check.prompts import Quirk
 from swarm.record.types import LAB_MODEL_PREFIX
-from swarm.wire.apis import AGENT_APIS, AgentApi
-
-Outcome: TypeAlias = SentProbe | Grade
-"""A probe that was sent, or why it was not."""
+from swarm.wire.apis import AGENT_APIS, MESSAGES, AgentApi
 
 _AT_ONCE = 4
 _FIELDS: tuple[ReasoningField, ...] = ("reasoning", "reasoning_content")
@@ -30,6 +26,8 @@ _THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": 
 _NO_THINKING = Grade("skipped", "the model does not show its thinking")
 _NO_CALLS = Grade("skipped", "no call arrived in any other probe")
 _NO_TOOLS = Grade("skipped", "the server refuses tools")
+_NO_FOLLOW_UP = Grade("skipped", "the server took no follow-up at all")
+_ID_REWRITES: dict[str, Ids] = {"sanitised_ids": "sanitised", "foreign_ids": "random"}
 _TWO_CALLS = PlannedProbe(prompts.reading("notes/first.txt", "notes/second.txt"), grading.two_calls)
 
 
@@ -58,27 +56,27 @@ class Suite:
         (streamed,), unary = await asyncio.gather(self._try("two_calls", _TWO_CALLS), self._send(_unary(_TWO_CALLS)))
         await asyncio.gather(
             self._try_arguments(),
-            self._try_ids(),
+            self._try_follow_ups(),
             self._try_reasoning(),
             self._try_without_tools(),
             self._try_tool_choice(),
         )
         pairs = [(streamed, unary)]
         twins = (self._outcomes["non_ascii_arguments"][0], self._outcomes["native_ids"][-1])
-        sent = [each for each in twins if isinstance(each, SentProbe)]
+        sent = [each for each in twins if isinstance(each, SentProbe) and not each.was_refused]
         pairs += zip(sent, await asyncio.gather(*(self._send(_unary(each.probe)) for each in sent)), strict=True)
-        self.lines["streamed_against_unary"] = lambda: combine([_compare(*pair) for pair in pairs])
+        self.lines["streamed_against_unary"] = lambda: combine(
+            [comparisons.streamed_against_unary(*pair) for pair in pairs]
+        )
 
     async def run_burst(self, size: int) -> None:
         """Agents whose history has every flaw that real clients give it, as far as the server took those."""
         if not self._takes_tools:
             return
-        native = self._native_id(self.api)
+        native = self.prober.native_id(self.api)
         second = native[:-1] + ("2" if native.endswith("1") else "1")
         history = partial(
-            prompts.trail,
-            native,
-            self._field(self.api),
+            self._trail,
             failed_turn=self._took("failed_turn"),
             bare_call_id=second if self._took("missing_reasoning") else None,
         )
@@ -98,7 +96,7 @@ class Suite:
                 self.lines[f"{api.name}_api"] = await self._try_other(api)
 
     async def _try_other(self, api: AgentApi) -> Callable[[], Grade]:
-        """Two calls and a follow-up, on another API."""
+        """Two calls, streamed and unary, and a follow-up."""
         if not self._takes_tools:
             first = await self.prober.send(api, PlannedProbe(prompts.plain_question(), grading.any_reply, _options()))
         else:
@@ -107,11 +105,15 @@ class Suite:
             return lambda: _missing(first)
         outcomes: list[Outcome] = [first]
         if self._takes_tools:
-            history = prompts.trail(self._native_id(api), self._field(api))
-            outcomes.append(
-                await self.prober.send(api, PlannedProbe(history, grading.a_call, may_refuse=CLIENT_ERRORS))
-            )
-        return lambda: combine([_grade(each) for each in outcomes])
+            outcomes.append(await self.prober.send(api, _unary(_TWO_CALLS)))
+            # A server may know its own reasoning from ours, and want none that it did not write.
+            for carrier in dict.fromkeys([self.prober.reasoning_field(api), None]):
+                history = prompts.trail(self.prober.native_id(api), carrier)
+                follow_up = await self.prober.send(api, PlannedProbe(history, grading.a_call))
+                if isinstance(follow_up, Grade) or not follow_up.was_refused:
+                    break
+            outcomes.append(follow_up)
+        return lambda: combine([grade(each) for each in outcomes])
 
     async def _try_arguments(self) -> None:
         text = prompts.long_text()
@@ -122,26 +124,58 @@ class Suite:
             self._try("non_ascii_arguments", PlannedProbe(prompts.writing(prompts.NON_ASCII), foreign)),
         )
 
-    async def _try_ids(self) -> None:
-        ending = prompts.trail(self._native_id(self.api), self._field(self.api), ends=True)
-        await self._try("native_ids", self._follow_up(1), PlannedProbe(ending, grading.an_answer))
-        rewrites: dict[str, Ids] = {"sanitised_ids": "sanitised", "foreign_ids": "random"}
+    async def _try_follow_ups(self) -> None:
+        ending = PlannedProbe(self._trail(ends=True), grading.an_answer)
+        first, _ = await self._try("native_ids", PlannedProbe(self._trail(run=1), grading.a_call), ending)
         if not self._took("native_ids"):
-            self.lines |= dict.fromkeys(rewrites, lambda: Grade("skipped", "the server took no follow-up at all"))
+            self.lines |= dict.fromkeys((*_ID_REWRITES, "broken_call"), lambda: _NO_FOLLOW_UP)
+            await asyncio.gather(self._explain_refusal(first), self._try_quirks())
             return
-        await asyncio.gather(
+        broken = prompts.after_broken_call(self.prober.native_id(self.api), self.prober.reasoning_field(self.api))
+        after_broken, *_ = await asyncio.gather(
+            self._send(PlannedProbe(broken, grading.any_reply)),
+            self._try_quirks(),
             *(
-                self._try(name, *(replace(self._follow_up(run), ids=ids) for run in (2, 3)))
-                for name, ids in rewrites.items()
-            )
+                self._try(name, *(PlannedProbe(self._trail(run=run), grading.a_call, ids=ids) for run in (2, 3)))
+                for name, ids in _ID_REWRITES.items()
+            ),
         )
+        self.lines["broken_call"] = partial(comparisons.broken_call_in_history, after_broken)
+
+    async def _explain_refusal(self, follow_up: Outcome) -> None:
+        """Find the part of an ordinary follow-up without which the server takes it."""
+        if not comparisons.is_refusal(follow_up):
+            return
+        without = {"null content beside a call": self._trail(text="I will read the note.")}
+        if self.prober.reasoning_field(self.api):
+            without["its own reasoning field"] = prompts.trail(self.prober.native_id(self.api), None)
+        for part, history in without.items():
+            control = await self._send(PlannedProbe(history, grading.any_reply))
+            if isinstance(control, SentProbe) and control.answered:
+                self.lines["native_ids"] = partial(comparisons.history_refusal, follow_up, part)
+                return
+
+    async def _try_quirks(self) -> None:
+        """All at once, so that a server which takes them costs one request."""
+        # The Messages API has no system or developer turns.
+        quirks = [Quirk.TWO_USERS, Quirk.USER_AFTER_RESULT] if self.api is MESSAGES else list(Quirk)
+        if not self._took("native_ids"):
+            quirks.remove(Quirk.USER_AFTER_RESULT)
+        call_id, carrier = self.prober.native_id(self.api), self.prober.reasoning_field(self.api)
+
+        async def send(*chosen: Quirk) -> Outcome:
+            return await self._send(PlannedProbe(prompts.with_quirks(chosen, call_id, carrier), grading.any_reply))
+
+        together = await send(*quirks)
+        alone = {quirk: await send(quirk) for quirk in quirks} if comparisons.is_refusal(together) else {}
+        self.lines["order_of_roles"] = partial(comparisons.refused_quirks, together, alone)
 
     async def _try_reasoning(self) -> None:
-        own = self._field(self.api)
+        own = self.prober.reasoning_field(self.api)
         if own is None:
             self.lines |= dict.fromkeys(("failed_turn", "missing_reasoning", *_FIELDS), lambda: _NO_THINKING)
             return
-        native = self._native_id(self.api)
+        native = self.prober.native_id(self.api)
 
         def probe(carrier: ReasoningField | None, run: int, *, failed_turn: bool = False) -> PlannedProbe:
             history = prompts.trail(native, carrier, run=run, failed_turn=failed_turn)
@@ -158,7 +192,8 @@ class Suite:
         for name, sent in zip(names, carried, strict=True):
             other = next((each for each in carried if each is not sent and isinstance(each, SentProbe)), None)
             # Many clients send `reasoning_content` whatever they received. `reasoning` is only ever echoed.
-            self.lines[name] = partial(_reached, sent, bare, other, must_arrive=name in (own, "reasoning_content"))
+            must_arrive = name in (own, "reasoning_content")
+            self.lines[name] = partial(comparisons.reasoning_in_history, sent, bare, other, must_arrive=must_arrive)
 
     async def _try_without_tools(self) -> None:
         off = PlannedProbe(
@@ -166,19 +201,21 @@ class Suite:
         )
         options = _options(response_schema=prompts.SUM_SCHEMA)
         schema = PlannedProbe(prompts.question_for_json(), grading.fitting_json, options, may_refuse=CLIENT_ERRORS)
-        if self._field(self.api):
+        if self.prober.reasoning_field(self.api):
             await self._try("thinking_off", off, _unary(off))
         else:
             self.lines["thinking_off"] = lambda: _NO_THINKING
         await self._try_grammar("schema", schema, _unary(schema))
 
     async def _try_tool_choice(self) -> None:
-        if not self._calls_arrive():
+        if not self.prober.calls_arrive:
             self.lines |= dict.fromkeys(("tool_choice_none", "tool_choice_required"), lambda: _NO_CALLS)
             return
         none, required = (_options(tools=prompts.TOOLS, tool_choice=choice) for choice in ("none", "required"))
         forced = PlannedProbe(prompts.remark(), grading.a_forced_call, required, may_refuse=CLIENT_ERRORS)
-        forbidden = PlannedProbe(prompts.reading("notes/first.txt"), grading.no_call, none, may_refuse=CLIENT_ERRORS)
+        forbidden = PlannedProbe(
+            prompts.announcing("notes/first.txt"), grading.any_reply, none, may_refuse=CLIENT_ERRORS
+        )
         await asyncio.gather(
             self._try("tool_choice_none", forbidden), self._try_grammar("tool_choice_required", forced, _unary(forced))
         )
@@ -193,7 +230,7 @@ class Suite:
             # vLLM ends with an error when a token breaks the grammar, which only a literal script can make it do.
             if found.cause == "transport" and self.prober.model.startswith(LAB_MODEL_PREFIX):
                 return Grade("skipped", "the lab's script broke the grammar", evidence=found.evidence)
-            if found.cause == "setting_ignored" and not self._calls_arrive():
+            if found.cause == "setting_ignored" and not self.prober.calls_arrive:
                 return Grade("skipped", "not enforced, and the model followed no other probe either")
             return found
 
@@ -210,31 +247,14 @@ class Suite:
 
     def _line(self, name: str, outcomes: list[Outcome]) -> None:
         self._outcomes[name] = outcomes
-        self.lines[name] = lambda: combine([_grade(each) for each in outcomes])
+        self.lines[name] = lambda: combine([grade(each) for each in outcomes])
 
-    def _follow_up(self, run: int) -> PlannedProbe:
-        return PlannedProbe(prompts.trail(self._native_id(self.api), self._field(self.api), run=run), grading.a_call)
+    def _trail(self, **options: Any) -> Conversation:
+        """With the server's own id and reasoning field."""
+        return prompts.trail(self.prober.native_id(self.api), self.prober.reasoning_field(self.api), **options)
 
     def _took(self, name: str) -> bool:
         return any(isinstance(each, SentProbe) and each.answered for each in self._outcomes.get(name, ()))
-
-    def _calls_arrive(self) -> bool:
-        return any(sent.reply.calls for sent in self.prober.sent)
-
-    def _native_id(self, api: AgentApi) -> str:
-        """The id that the server gave a first call."""
-        healthy = (sent.reply for sent in self.prober.sent if sent.api is api and sent.verdict.symptom == "ok")
-        firsts = (reply.calls[0] for reply in healthy if reply.calls)
-        # Nine letters and digits suit the strictest of the other families, which is Mistral's.
-        made_up = f"functions.{prompts.READ}:0" if self.prober.format is FORMATS["kimi-k2"] else "a7Bc3De90"
-        return next((call.id for call in firsts if call.id and call.name == prompts.READ), made_up)
-
-    def _field(self, api: AgentApi) -> ReasoningField | None:
-        """Where the server puts reasoning, if it has shown any."""
-        for sent in self.prober.sent:
-            if sent.api is api and sent.reply.reasoning.strip():
-                return "reasoning_content" if sent.reply.reasoning_field == "reasoning_content" else "reasoning"
-        return None
 
 
 def _options(**given: Any) -> RequestOptions:
@@ -246,13 +266,8 @@ def _unary(probe: PlannedProbe) -> PlannedProbe:
 
 
 def _refuses_tools(call: SentProbe) -> bool:
-    """The same server has just answered without tools. llama.cpp refuses them with a 500."""
-    found = grade(call)
-    return found.cause in REFUSALS or (call.exchange.status == 500 and "tools" in found.evidence)
-
-
-def _grade(outcome: Outcome) -> Grade:
-    return outcome if isinstance(outcome, Grade) else grade(outcome)
+    """The same server has just answered without tools. A 500 may also be a crash."""
+    return comparisons.is_refusal(call) and (call.exchange.status != 500 or "tools" in call.verdict.evidence)
 
 
 def _missing(outcome: Outcome) -> Grade:
@@ -261,15 +276,3 @@ def _missing(outcome: Outcome) -> Grade:
     status = outcome.exchange.status
     detail = "not served" if status in (200, 404, 405, 501) else f"no answer (HTTP {status})" if status else "no answer"
     return Grade("skipped", detail, evidence=outcome.verdict.evidence)
-
-
-def _compare(streamed: Outcome, unary: Outcome) -> Grade:
-    if isinstance(streamed, Grade):
-        return streamed
-    return unary if isinstance(unary, Grade) else streamed_against_unary(streamed, unary)
-
-
-def _reached(sent: Outcome, bare: Outcome, other: SentProbe | None, *, must_arrive: bool) -> Grade:
-    if isinstance(sent, Grade):
-        return sent
-    return bare if isinstance(bare, Grade) else reasoning_in_history(sent, bare, other, must_arrive=must_arrive)

@@ -6,13 +6,19 @@ from collections import Counter
 from swarm.check.result import CheckedServer, CheckLine, ReplyCount, ServerCheck
 from swarm.wire.apis import APIS
 
-RESULT_WORDS = {"pass": "pass", "fail": "FAIL", "skipped": "not tested"}
+_RESULT_WORDS = {"pass": "pass", "fail": "FAIL", "skipped": "not tested"}
+
+
+def result(line: CheckLine) -> str:
+    return "warning" if line.warning else _RESULT_WORDS[line.result]
 
 
 def headline(check: ServerCheck) -> str:
-    counts = Counter(line.result for line in check.checks)
+    counts = Counter(line.result for line in check.checks if not line.warning)
     verdict = f"{counts['fail']} failed" if counts["fail"] else "No fault found"
-    return f"{verdict}: {counts['pass']} passed, {counts['skipped']} not tested, in {check.requests} requests."
+    warned = len(check.checks) - counts.total()
+    passed = f"{counts['pass']} passed, {warned} with a warning" if warned else f"{counts['pass']} passed"
+    return f"{verdict}: {passed}, {counts['skipped']} not tested, in {check.requests} requests."
 
 
 def server_facts(server: CheckedServer) -> list[str]:

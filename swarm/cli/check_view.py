@@ -23,10 +23,10 @@ def show_check(check: ServerCheck, endpoint: Endpoint) -> None:
     for fact in wording.server_facts(check.server):
         show(one_line(fact))
     show()
-    result_width = max(len(wording.RESULT_WORDS[line.result]) for line in check.checks)
+    result_width = max(len(wording.result(line)) for line in check.checks)
     title_width = max(len(line.title) for line in check.checks)
     for line in check.checks:
-        result = Text(wording.RESULT_WORDS[line.result].ljust(result_width), _STYLES[line.result])
+        result = Text(wording.result(line).ljust(result_width), "yellow" if line.warning else _STYLES[line.result])
         rest = f"  {line.title:{title_width}}  {wording.outcome(line)}".rstrip()
         show(Text.assemble(result, rest))
     show()

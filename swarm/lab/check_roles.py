@@ -31,4 +31,5 @@ def check_move(tool_names: Sequence[str], turns: Sequence[SeenTurn]) -> Move | N
         return Move("The trail ends here, so I can answer.", f"The note says: {latest.text.strip()}")
     # A remark names no note. It comes with `tool_choice: required`, whose grammar would force some call.
     calls = [Call("read_file", {"path": path}) for path in paths or ["notes/index.txt"]]
-    return Move("I need to see what the notes say. I will call read_file.", calls=calls)
+    announcement = "I will read the note." if "what you will do" in latest.text else ""
+    return Move("I need to see what the notes say. I will call read_file.", announcement, calls=calls)

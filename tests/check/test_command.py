@@ -13,7 +13,7 @@ def test_the_screen_leads_to_a_reproducer_that_runs(served, tmp_path):
     done = swarm("check", served.url, cwd=tmp_path)
     assert done.returncode == 3
     assert len(done.stdout.splitlines()) <= 40
-    assert "2 failed: 16 passed, 2 not tested" in done.stdout
+    assert "2 failed: 18 passed, 2 not tested" in done.stdout
     (repeat,) = [line.partition("Repeat: ")[2] for line in done.stdout.splitlines() if "Repeat: " in line]
 
     served.requests.clear()
@@ -28,7 +28,7 @@ def test_json_has_the_agreed_shape(served, tmp_path):
     printed = json.loads(done.stdout)
     assert (done.returncode, printed["requests"]) == (0, len(served.paths))
     assert {(line["result"], line["cause"]) for line in printed["checks"]} == {("pass", "none"), ("skipped", "none")}
-    assert len({line["name"] for line in printed["checks"]}) == 20
+    assert len({line["name"] for line in printed["checks"]}) == 22
     assert list(tmp_path.iterdir()) == []
 
 

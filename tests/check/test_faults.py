@@ -1,9 +1,11 @@
 """Each fault fails its own line, with the cause that the evidence proves."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
+from swarm.check.prompts import Quirk
 from swarm.errors import SwarmError
 from tests.support.server import Answer, chat_events, error_answer, json_answer
 
@@ -118,8 +120,77 @@ async def test_a_server_that_refuses_tools(served, check):
 async def test_a_server_that_refuses_tool_results(served, check):
     served.refuses = lambda body: body["messages"][-1]["role"] == "tool" and error_answer(400, "roles must alternate")
     result, lines = await check()
-    assert failures(result).items() >= {"native_ids": "request_refused"}.items()
+    assert failures(result).items() >= {"native_ids": "history_refused"}.items()
     assert [lines[name].result for name in ("foreign_ids", "burst")] == ["skipped", "pass"]
+
+
+def roles(body):
+    return [
+        turn.get("role", "tool" if "output" in turn else "assistant") for turn in body.get("messages") or body["input"]
+    ]
+
+
+STRICT_TEMPLATES = {
+    "a second system turn, a late system turn": lambda body: "system" in roles(body)[1:],
+    Quirk.LATE_SYSTEM: lambda body: ("assistant", "system") in pairwise(roles(body)),
+    Quirk.DEVELOPER: lambda body: "developer" in roles(body),
+    Quirk.TWO_USERS: lambda body: ("user", "user") in pairwise(roles(body)),
+    Quirk.USER_AFTER_RESULT: lambda body: ("tool", "user") in pairwise(roles(body)),
+    "their combination": lambda body: tuple(roles(body)[:3]) == ("system", "system", "developer"),
+}
+
+
+@pytest.mark.parametrize(
+    ("api", "status", "refused"),
+    [
+        *(("chat", 400, each) for each in STRICT_TEMPLATES),
+        ("chat", 500, Quirk.TWO_USERS),
+        ("responses", 400, Quirk.DEVELOPER),
+    ],
+)
+async def test_a_strict_template_is_told_what_it_refuses(served, check, api, status, refused):
+    served.serve(api)
+    served.refuses = lambda body: STRICT_TEMPLATES[refused](body) and error_answer(status, "No.")
+    result, lines = await check()
+    assert failures(result) == {"order_of_roles": "history_refused"}
+    assert lines["order_of_roles"].detail == f"it refuses {refused}"
+
+
+@pytest.mark.parametrize(
+    ("is_refused", "line", "detail"),
+    [
+        (lambda turn: turn["content"] is None, "native_ids", "it refuses null content beside a call"),
+        (lambda turn: "reasoning" in turn, "native_ids", "it refuses its own reasoning field"),
+        (lambda turn: "reasoning_content" in turn, "reasoning_content", "it refuses the field"),
+    ],
+)
+async def test_a_refused_field_is_named(served, check, is_refused, line, detail):
+    served.refuses = lambda body: any(map(is_refused, body["messages"])) and error_answer(422, "No.")
+    result, lines = await check()
+    assert (lines[line].detail, set(failures(result).values())) == (detail, {"history_refused"})
+
+
+async def test_a_refused_follow_up_fails_another_api(served, check):
+    served.serve("chat", "responses")
+    served.refuses = lambda body: "input" in body and "tool" in roles(body) and error_answer(400, "No tool call found.")
+    assert failures((await check())[0]) == {"responses_api": "history_refused"}
+
+
+async def test_no_line_passes_on_a_think_only_stop(served, check):
+    served.model_does = lambda body, output: vars(output).update(reasoning="Hm.", text="", calls=[])
+    assert "pass" not in {line.result for line in (await check())[0].checks}
+
+
+@pytest.mark.parametrize(
+    ("line", "is_probe"),
+    [
+        ("tool_choice_none", lambda body: body.get("tool_choice") == "none"),
+        ("reasoning_content", lambda body: any("reasoning_content" in turn for turn in body["messages"])),
+    ],
+)
+async def test_a_stop_in_one_probe_fails_its_line(served, check, line, is_probe):
+    served.model_does = lambda body, output: is_probe(body) and vars(output).update(text="", calls=[])
+    assert failures((await check())[0]) == {line: "eos_after_think"}
 
 
 @pytest.mark.parametrize("ending", ["reset", pytest.param("stall", marks=pytest.mark.slow)])

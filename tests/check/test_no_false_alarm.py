@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from swarm.check.wording import headline
 from tests.support.server import Answer, error_answer
 
 
@@ -74,6 +75,33 @@ async def test_a_model_that_always_thinks_and_at_length(served, check):
 async def test_reasoning_that_is_dropped_by_design(served, check, reads, not_tested):
     served.replies_in, served.reads = "reasoning_content", reads
     assert skipped((await check())[0]) == not_tested
+
+
+async def test_a_refused_broken_call_is_a_warning(served, check):
+    def parse_arguments(body):
+        try:
+            [
+                json.loads(call["function"]["arguments"])
+                for turn in body["messages"]
+                for call in turn.get("tool_calls", ())
+            ]
+        except ValueError as error:
+            return error_answer(400, str(error))
+
+    served.refuses = parse_arguments
+    result, lines = await check()
+    assert (skipped(result), result.notes) == ({"broken_call"}, [lines["broken_call"].warning])
+    assert headline(result).startswith("No fault found: 19 passed, 1 with a warning, 2 not tested")
+
+
+async def test_a_forbidden_call_that_the_server_withholds(served, check):
+    def call_anyway(body, output):
+        if body.get("tool_choice") == "none":
+            output.text, output.calls = "", [("functions.read_file:0", "read_file", '{"path": "a"}')]
+
+    served.model_does = call_anyway
+    served.server_does = lambda body, output: body.get("tool_choice") == "none" and output.calls.clear()
+    assert skipped((await check())[0]) == {"tool_choice_none"}
 
 
 async def test_a_strict_hosted_api(served, check):
