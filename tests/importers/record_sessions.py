@@ -15,6 +15,7 @@ from pathlib import Path
 from swarm.engines import LabEngine, start_engine
 from swarm.lab.script import LabScript
 from tests.importers.record_fixtures import FIXTURES, LEFT_OUT
+from tests.support.responses import call_item, responses_events, text_item, thinking_item
 from tests.support.server import Answer, ScriptedServer, error_answer
 
 ENGINE = "0.35.0"
@@ -159,6 +160,35 @@ def keep(log, home, copy):
     copy.write_text("".join(json.dumps(scrub(row), separators=(",", ":")) + "\n" for row in rows))
 
 
+def record_fork(installed):
+    """Codex hands its history to a sub-agent, which stops after thinking once it has made one call."""
+
+    def respond(body):
+        results = [item["output"] for item in body["input"] if item.get("type") == "function_call_output"]
+        command = call_item("exec_command", '{"cmd": "cat a.txt"}')
+        if any("Say one." in str(item) for item in body["input"] if item.get("role") == "user"):
+            step = [] if body["input"][-1].get("type") == "function_call_output" else [command]
+        elif len(results) in (1, 2):
+            given = {"message": "Say one.", "fork_context": True}
+            given = given if len(results) == 1 else {"targets": [json.loads(results[1])["agent_id"]]}
+            name = "spawn_agent" if len(results) == 1 else "wait_agent"
+            step = [call_item(name, json.dumps(given)) | {"namespace": "multi_agent_v1"}]
+        else:
+            step = [text_item("Done.")] if results else [text_item("I will read it."), command]
+        items = [item | {"call_id": f"call_{len(body['input'])}"} if "name" in item else item for item in step]
+        usage = {"input_tokens": len(body["input"]), "output_tokens": 20, "total_tokens": len(body["input"]) + 20}
+        return Answer(responses_events([thinking_item("Look.") | {"summary": []}, *items], usage=usage))
+
+    server = ScriptedServer(respond)
+    with tempfile.TemporaryDirectory() as scratch:
+        run(installed / "node_modules/.bin/codex", server.url, home := Path(scratch))
+        for log in home.glob(".codex/sessions/**/*.jsonl"):
+            about = json.loads(log.read_text().partition("\n")[0])["payload"]
+            name = "fork" if about.get("forked_from_id") else "forking"
+            keep(log, home, FIXTURES / f"codex-{about['cli_version']}" / f"{name}.jsonl")
+    server.stop()
+
+
 def record(installed, url, set_script):
     for client, package in (("claude", "@anthropic-ai/claude-code"), ("codex", "@openai/codex")):
         version = json.loads((installed / "node_modules" / package / "package.json").read_text())["version"]
@@ -180,3 +210,4 @@ def record(installed, url, set_script):
 if __name__ == "__main__":
     with start_engine(LabEngine(version=ENGINE)) as engine:
         record(Path(sys.argv[1]).absolute(), engine.url, engine.lab.set_script)
+    record_fork(Path(sys.argv[1]).absolute())
