@@ -1,5 +1,6 @@
 """Read the replies that a user saved or pasted: a file, or a folder that also holds the request."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from swarm.record.types import Attempt, Recording, RunInfo
 from swarm.wire import Exchange, Reply, assemble, read_terms
 from swarm.wire.apis import api_of_request
 from swarm.wire.documents import parse
-from swarm.wire.redaction import redact
+from swarm.wire.redaction import redact_exchange
 
 MAX_CAPTURE_BYTES = 256 * 2**20
 REQUEST_FILE = "request.json"
@@ -74,7 +75,20 @@ def _read_calls(reply_file: Path) -> list[SavedCall]:
         found = find_replies(text, is_original=has_request and reply_file.suffix != ".txt")
     except SwarmError as error:
         raise SwarmError(f"{reply_file} cannot be read: {error}.") from None
+    # A server may have refused the request for the very fault.
+    if has_request and not all(reply.error for _, reply in found.replies):
+        _check_request(request, request_file)
     return [SavedCall(found, request, keys=keys_in(text[:_HEAD_BYTES]))]
+
+
+def _check_request(request: bytes, file: Path) -> None:
+    """Verdicts depend on the request, so one that cannot be read must not pass for a missing one."""
+    try:
+        problem = None if isinstance(json.loads(request), dict) else "it is not an object"
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    if problem:
+        raise SwarmError(f"{file} is not a request's JSON body: {problem}. Mend it, or remove it to judge without it.")
 
 
 def _attempts(calls: list[SavedCall]) -> Iterator[Attempt]:
@@ -90,8 +104,8 @@ def _attempts(calls: list[SavedCall]) -> Iterator[Attempt]:
 
 def _attempt(call: SavedCall, exchange: Exchange, reply: Reply, step: int, retry: int) -> Attempt:
     exchange = msgspec.structs.replace(exchange, request=call.request, started=call.started, ended=call.ended)
-    if (clean := redact(exchange.response, call.keys, is_error=bool(reply.error))) != exchange.response:
-        exchange.response = clean
+    body, (exchange, _) = exchange.response, redact_exchange(exchange, reply, call.keys)
+    if exchange.response != body:
         reply = assemble(exchange)
     # An error's body does not tell which API was asked.
     if reply.error and not reply.streamed and (api := api_of_request(parse(call.request))):

@@ -12,12 +12,11 @@ import msgspec
 from swarm.errors import SwarmError
 from swarm.importers.pasted import CurlTransfer, FoundReplies, read_transfer
 from swarm.wire.apis import APIS
-from swarm.wire.redaction import redact
+from swarm.wire.secrets import secrets_in
 
 HAR_START = re.compile(r'\s*\{\s*"log"\s*:\s*\{')
 
 _ROUTES = (*(api.route for api in APIS.values()), "/api/chat", "/api/generate")
-_KEY_NAME = re.compile("authorization|key|token|secret", re.IGNORECASE)
 _CANCELLED = re.compile("ABORTED|cancel", re.IGNORECASE)
 
 
@@ -52,8 +51,7 @@ class _HarRequest(msgspec.Struct, rename="camel"):
 
     @property
     def keys(self) -> tuple[str, ...]:
-        named = (each for each in self.headers + self.query_string if _KEY_NAME.search(each.name))
-        return tuple(each.value.rpartition(" ")[2] for each in named)
+        return secrets_in((each.name, each.value) for each in self.headers + self.query_string)
 
 
 class _HarResponse(msgspec.Struct):
@@ -119,5 +117,5 @@ def _read_entry(entry: _HarEntry) -> SavedCall:
     started = 0.0
     with suppress(ValueError, OverflowError):
         started = datetime.fromisoformat(entry.started_date_time).timestamp()
-    request = redact((entry.request.post_data or _Content()).data, keys)
+    request = (entry.request.post_data or _Content()).data
     return SavedCall(found, request, started, started and started + max(0, entry.time or 0) / 1000, keys)

@@ -88,6 +88,7 @@ def test_a_zip_that_lost_its_start_is_refused_by_name(tmp_path):
     [
         *("claude-code-2.0.76/work.jsonl", "claude-code-2.1.358/empty.jsonl"),
         *("codex-0.177.3/work.jsonl", "codex-0.177.3/limit.jsonl"),
+        *("codex-0.177.3/fork.jsonl", "codex-0.145.0/fork.jsonl"),
         "kimi-code-0.41.0/agents/agent-0/wire.jsonl",
     ],
 )

@@ -59,3 +59,19 @@ def test_utf16_is_refused_by_name(tmp_path):
     (tmp_path / "out.sse").write_bytes(STREAM.decode().encode("utf-16"))
     with pytest.raises(SwarmError, match="not UTF-8"):
         open_capture(tmp_path / "out.sse")
+
+
+@pytest.mark.parametrize("request_text", ['{"messages": [], "tools": [],}', '{"messages": [', "[]", "", "curl -d {}"])
+def test_a_request_that_cannot_be_read_is_not_ignored(tmp_path, request_text):
+    (tmp_path / "request.json").write_text(request_text)
+    (tmp_path / "response.json").write_text(json.dumps(UNARY))
+    with pytest.raises(SwarmError, match=r"request\.json is not a request's JSON body"):
+        open_capture(tmp_path)
+    (tmp_path / "response.json").write_text('{"error": {"message": "bad JSON"}}')
+    assert "bad JSON" in reply_in(tmp_path).error
+
+
+def test_a_request_with_half_a_character_still_gives_its_terms(tmp_path):
+    (tmp_path / "request.json").write_text(json.dumps({"messages": [{"content": "\ud83d"}], "max_tokens": 7}))
+    (tmp_path / "response.json").write_text(json.dumps(UNARY))
+    assert next(iter(open_capture(tmp_path).attempts())).terms.limit == 7

@@ -28,6 +28,9 @@ EXPECTED = {
     f"{CODEX}/limit": ("truncated", 0),
     f"{CODEX}/cut": ("cut", 1),
     f"{CODEX}/recovers": ("ok", 1),
+    f"{CODEX}/forking": ("ok ok ok ok", 0),
+    f"{CODEX}/fork": ("ok think_only", 0),
+    "codex-0.145.0/fork": ("ok think_only", 0),
     "codex-0.80.0/empty": ("empty", 0),
     "codex-0.80.0/recovers": ("ok", 1),
     "codex-0.80.0/cut": ("", 2),
@@ -87,6 +90,43 @@ def test_a_compaction_is_no_empty_reply(tmp_path):
     rows = rows_of(f"{CODEX}/empty")
     usage = next(row for row in rows if row["type"] == "token_usage_record")
     assert symptoms(saved(tmp_path, [*rows_of(f"{CODEX}/recovers"), usage, {"type": "compacted"}])) == "ok"
+
+
+def test_a_fork_without_turn_ids_begins_after_the_pause(tmp_path):
+    rows = rows_of("codex-0.145.0/fork")
+    first_reply = next(at for at, row in enumerate(rows) if row["payload"].get("type") == "reasoning")
+    for at, row in enumerate(rows):
+        row["timestamp"] = f"2026-01-01T00:00:0{0 if at < first_reply else 3}Z"
+        row["payload"].pop("turn_id", None)
+    assert symptoms(saved(tmp_path, rows)) == "ok think_only"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"type": "function_call", "namespace": "mcp__docs__", "name": "search", "arguments": "{}"},
+        {"type": "custom_tool_call", "name": "apply_patch", "input": "*** Begin Patch"},
+        {"type": "custom_tool_call", "namespace": "code", "name": "exec", "input": "await run()"},
+        {"type": "tool_search_call", "execution": "client", "arguments": {"query": "docs"}},
+        {"type": "local_shell_call", "action": {"type": "exec", "command": ["ls"]}},
+        {"type": "web_search_call", "action": {"type": "search"}, "call_id": None},
+    ],
+    ids=lambda call: call["type"],
+)
+def test_every_kind_of_codex_call_is_an_answer(tmp_path, call):
+    rows = rows_of(f"{CODEX}/empty")
+    usage = next(at for at, row in enumerate(rows) if row["type"] == "token_usage_record")
+    rows.insert(usage, {"type": "response_item", "payload": {"call_id": "c"} | call})
+    assert symptoms(saved(tmp_path, rows)) == "ok"
+
+
+def test_a_torn_record_of_usage_does_not_change_how_later_replies_are_read(tmp_path):
+    lines = (FIXTURES / CODEX / "work.jsonl").read_text().splitlines()
+    first, *later = (at for at, line in enumerate(lines) if "token_usage_record" in line)
+    for record in (lines[first], lines[first][:-9]):
+        kept = [record if at == first else line for at, line in enumerate(lines) if at not in later]
+        (tmp_path / "log").write_text("\n".join(kept))
+        assert symptoms(tmp_path / "log") == "ok broken_call think_only"
 
 
 def test_homes_are_searched_and_a_sub_agent_counts_once(tmp_path):

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from swarm.wire.secrets import secrets_in
+
 # Indentation, a Markdown quote, and the time that --trace-time adds.
 _MARGIN = r"^[ \t>]*+(?:\d\d:\d\d:\d\d\.\d{6} (?:\[[\dx-]++\] )?(?:> ?)?)?"
 _MARKS = ("% Total", "bytes data]", "HTTP/", "curl: (", "* Connect", "\r#")
@@ -29,7 +31,8 @@ _REMARK = re.compile(rf"{_MARGIN}(?:\* (?!{_FAILURES})[^{{\n]*+|Note: Unnecessar
 _HEADERS = rf"(?:{_MARGIN}(?:< )?(?!data:|event:|error:)[\w-]++:.*+(?:\n|\Z))*+(?:{_MARGIN}<? ?\n)?"
 _REQUEST_HEAD = re.compile(rf"{_MARGIN}[A-Z]{{3,7}} \S++ HTTP/[\d.]++\n{_HEADERS}", re.MULTILINE)
 _RESPONSE_HEAD = re.compile(rf"{_MARGIN}(?:< )?HTTP/[\d.]++ (\d{{3}})\b.*+\n?{_HEADERS}", re.MULTILINE)
-_KEY = re.compile(r"(?:authorization: *+bearer|api-key:) *+([\w.~+/=-]++)", re.IGNORECASE)
+_SENT = re.compile(r"""(?:^[ \t>]*+|> |(?:-H|--header) ?['"])[\w-]++: .*""", re.MULTILINE)
+_HEADER = re.compile(r"""(?<![\w-])([\w-]{3,40}+): *+([^\r\n'"]++)""")
 
 
 @dataclass
@@ -65,7 +68,7 @@ def split_transfers(text: str) -> list[CurlTransfer]:
 
 def keys_in(text: str) -> tuple[str, ...]:
     """The API keys in a text's headers, which an error reply may quote."""
-    return tuple(dict.fromkeys(_KEY.findall(text)))
+    return secrets_in(header for line in _SENT.findall(text) for header in _HEADER.findall(line))
 
 
 def _if_fault(message: re.Match[str]) -> str:

@@ -36,9 +36,7 @@ def check(data):
                 assert parse(exchange.request) or b"9" * 400 in record or b"[" * 300 in record
         lines = record.split(b"\n")
         at = random.Random(data).randrange(len(lines))
-        # Without its first record of usage, a Codex log is read by its token counts, which may confirm more replies.
-        is_usage = b"token_usage_record" in lines[at]
-        if found and len(lines) > 2 and parse(lines[at]) and not is_usage and all(map(parse, filter(None, lines[:3]))):
+        if found and len(lines) > 2 and parse(lines[at]) and all(map(parse, filter(None, lines[:3]))):
             # What a torn line held is not known, so no reply may look blank for the lack of it.
             (folder / name).write_bytes(b"\n".join([*lines[:at], lines[at][:-9], *lines[at + 1 :]]))
             blank = sum(judged.verdict.symptom in _BLANK for judged in found)
