@@ -7,14 +7,12 @@ from typing import Any
 
 import click
 
-from swarm.cli.format_options import format_options
+from swarm.cli.format_options import format_choice_options
 from swarm.cli.options import json_option
 from swarm.cli.summary_view import show_next_steps, show_notes
 from swarm.cli.terminal import print_json, show, show_table
-from swarm.diagnose import load_decoder
 from swarm.errors import SwarmError, UsageError
-from swarm.formats import FORMATS
-from swarm.formats.sources import find_format
+from swarm.formats.choice import FormatChoice
 from swarm.importers.bundle import MAX_UNPACKED_BYTES, MOST_ATTEMPTS, REPLAY_WARNING, BundleManifest
 from swarm.importers.detect import open_recordings
 from swarm.share.sharing import DEFAULT_FAILURES, SharingOutcome, share
@@ -63,31 +61,15 @@ Examples:
     show_default=True,
     help="The most failures to share. The latest of each symptom and cause are taken in turn.",
 )
-@click.option(
-    "--tokenizer", metavar="PATH|ID", help="tokenizer.json, tiktoken.model, their folder, or a Hugging Face id."
-)
-@click.option("--dialect", type=click.Choice(sorted(FORMATS)), help="The model's family. Default: detect it.")
-@format_options
+@format_choice_options
 @json_option
-def command(
-    path: Path,
-    out: Path | None,
-    failures: int,
-    tokenizer: str | None,
-    dialect: str | None,
-    format_file: str | None,
-    chat_template: str | None,
-    as_json: bool,
-) -> None:
-    if dialect and (format_file or chat_template):
-        raise UsageError("Give --dialect, or one of --format and --chat-template.")
+def command(path: Path, out: Path | None, failures: int, choice: FormatChoice, as_json: bool) -> None:
     out = out or _new_file()
     if out.suffix != ".zip":
         raise UsageError("--out must end in .zip, by which GitHub and `swarm isolate` know a bundle.")
-    decoder = load_decoder(tokenizer) if tokenizer else None
-    found = None if dialect else find_format(format_file=format_file, chat_template=chat_template, tokenizer=tokenizer)
-    family = found or FORMATS.get(dialect or "")
-    outcome = share(open_recordings(path), out, failures=failures, decoder=decoder, dialect=family)
+    outcome = share(
+        open_recordings(path), out, failures=failures, decoder=choice.decoder(), format=choice.given_format()
+    )
     if outcome.undecoded:
         outcome.whole.notes.append(
             f"{outcome.undecoded:,} attempt(s) have raw tokens that were not decoded, and a bundle holds no token "

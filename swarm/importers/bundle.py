@@ -9,6 +9,7 @@ attempts/N.reply.sse       its reply, or N.reply.json if that was not streamed
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -18,13 +19,12 @@ import msgspec
 from swarm.diagnose import Cause, Symptom
 from swarm.errors import SwarmError
 from swarm.record import Attempt, Recording, RunInfo
-from swarm.record.types import Unparsed
-from swarm.wire import Exchange, assemble, read_terms
+from swarm.record.layout import StoredAttempt
+from swarm.wire import assemble, read_terms
 from swarm.wire.apis import APIS
 
 FORMAT = 1
 MANIFEST_FILE = "bundle.json"
-SUMMARY_FILE = "README.md"
 MOST_ATTEMPTS = 1000
 MAX_UNPACKED_BYTES = 256 * 2**20
 
@@ -34,7 +34,7 @@ NO_TOKEN_IDS = "A bundle holds no token ids, so --tokenizer helps only `swarm sh
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
-class SharedAttempt(msgspec.Struct, kw_only=True, omit_defaults=True):
+class SharedAttempt(StoredAttempt, kw_only=True):
     """An attempt, but for its bodies."""
 
     number: Annotated[int, msgspec.Meta(ge=1, le=MOST_ATTEMPTS)]
@@ -42,22 +42,9 @@ class SharedAttempt(msgspec.Struct, kw_only=True, omit_defaults=True):
     symptom: Symptom
     cause: Cause
     """Like `symptom`, that of the original. `swarm inspect` does not read them, but judges afresh."""
-    agent: str
-    step: int
-    retry: int
-    api: str
     streamed: bool = False
     restated: bool = False
     """The record held no bytes, so the reply was written from what a client had noted."""
-    status: int | None = None
-    fault: str | None = None
-    started: float = 0.0
-    first_byte: float | None = None
-    ended: float = 0.0
-    generated: str | None = None
-    replayed: bool = False
-    prompt_tail: str | None = None
-    unparsed: Unparsed | None = None
 
     def __post_init__(self) -> None:
         if self.api not in APIS:
@@ -72,30 +59,8 @@ class SharedAttempt(msgspec.Struct, kw_only=True, omit_defaults=True):
         return f"attempts/{self.number}.reply.{'sse' if self.streamed else 'json'}"
 
     def as_attempt(self, request: bytes, response: bytes) -> Attempt:
-        exchange = Exchange(
-            api=self.api,
-            request=request,
-            response=response,
-            status=self.status,
-            fault=self.fault,
-            started=self.started,
-            first_byte=self.first_byte,
-            ended=self.ended,
-        )
-        return Attempt(
-            reply=assemble(exchange),
-            agent=self.agent,
-            step=self.step,
-            retry=self.retry,
-            started=self.started,
-            ended=self.ended,
-            generated=self.generated,
-            replayed=self.replayed,
-            prompt_tail=self.prompt_tail,
-            unparsed=self.unparsed,
-            terms=read_terms(exchange),
-            exchange=lambda: exchange,
-        )
+        exchange = self.exchange(request, response)
+        return replace(self.attempt(assemble(exchange)), terms=read_terms(exchange), exchange=lambda: exchange)
 
 
 class SharedRun(msgspec.Struct):
@@ -139,15 +104,6 @@ class BundleManifest(_Versioned):
         return f"{len(self.attempts):,} of the {failures:,} failure(s) among {whole:,} attempt(s)"
 
 
-def write_bundle(path: Path, manifest: BundleManifest, summary: str, bodies: dict[str, bytes]) -> None:
-    files = {SUMMARY_FILE: summary.encode(), MANIFEST_FILE: msgspec.json.format(msgspec.json.encode(manifest))} | bodies
-    if sum(map(len, files.values())) > MAX_UNPACKED_BYTES:
-        raise SwarmError(f"The bundle would unpack to over {MAX_UNPACKED_BYTES >> 20} MB. Give a lower --failures.")
-    with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-
-
 def is_bundle(path: Path) -> bool:
     """Whether `path` is a bundle's zip, or the folder that it was unpacked to."""
     if path.is_dir():
@@ -174,7 +130,9 @@ def open_bundle(path: Path) -> Iterator[Recording]:
     extent = f"This bundle holds {manifest.extent}, with their text replaced. Its rates are not those of the whole."
     for number, run in enumerate(manifest.runs, 1):
         source = str(path) if len(manifest.runs) == 1 else f"{path}#{number}"
-        notes = [extent, REPLAY_WARNING, *[NO_TOKEN_IDS] * any(each.generated is None for each in run.attempts)]
+        notes = [extent, REPLAY_WARNING]
+        if any(each.generated is None for each in run.attempts):
+            notes.append(NO_TOKEN_IDS)
         yield Recording(source=source, info=run.info, attempts=partial(_attempts, run, read), notes=notes)
 
 

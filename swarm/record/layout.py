@@ -1,10 +1,12 @@
 """The files of a run folder, and the lines in them. docs/reference/run-folder.md describes the format."""
 
+from typing import Any, Self
+
 import msgspec
 
 from swarm.record.parts import Ref
-from swarm.record.types import Delivery, RunInfo, Trace, Unparsed
-from swarm.wire import Api
+from swarm.record.types import Attempt, Delivery, RunInfo, Trace, Unparsed
+from swarm.wire import Api, Exchange, Reply
 
 FORMAT = 1
 SEGMENTED_FORMAT = 2
@@ -42,8 +44,8 @@ class Counted(msgspec.Struct, array_like=True):
     model: str | None = None
 
 
-class AttemptLine(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A line of attempts.jsonl. The bodies are in the parts file."""
+class StoredAttempt(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The fields of an `Attempt` and its `Exchange` that a run folder and a bundle keep beside the bodies."""
 
     agent: str
     step: int
@@ -51,22 +53,46 @@ class AttemptLine(msgspec.Struct, kw_only=True, omit_defaults=True):
     api: Api
     status: int | None = None
     fault: str | None = None
+    timed_out: bool = False
     retry_after: float | None = None
-    started: float
+    started: float = 0.0
     first_byte: float | None = None
-    ended: float
-    request: list[Ref]
-    response: list[Ref]
-    prompt_parts: list[int] = []
-    """The positions in `response` of the parts that only echo the prompt. Judging skips them."""
+    ended: float = 0.0
     generated: str | None = None
     replayed: bool = False
     prompt_tail: str | None = None
     unparsed: Unparsed | None = None
+    delivery: Delivery | None = None
+    asked_by: str = ""
+
+    @classmethod
+    def of(cls, attempt: Attempt, exchange: Exchange, **others: Any) -> Self:
+        return cls(**_fields(attempt, _OF_THE_ATTEMPT) | _fields(exchange, _OF_THE_EXCHANGE) | others)
+
+    def attempt(self, reply: Reply) -> Attempt:
+        return Attempt(reply=reply, started=self.started, ended=self.ended, **_fields(self, _OF_THE_ATTEMPT))
+
+    def exchange(self, request: bytes, response: bytes) -> Exchange:
+        return Exchange(request=request, response=response, **_fields(self, _OF_THE_EXCHANGE))
+
+
+_OF_THE_EXCHANGE = [name for name in StoredAttempt.__struct_fields__ if name in Exchange.__struct_fields__]
+_OF_THE_ATTEMPT = [name for name in StoredAttempt.__struct_fields__ if name not in _OF_THE_EXCHANGE]
+
+
+def _fields(source: object, names: list[str]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+class AttemptLine(StoredAttempt, kw_only=True):
+    """A line of attempts.jsonl. The bodies are in the parts file."""
+
+    request: list[Ref]
+    response: list[Ref]
+    prompt_parts: list[int] = []
+    """The positions in `response` of the parts that only echo the prompt. Judging skips them."""
     counted: Counted | None = None
     """Set where the bodies were not kept."""
     judged: Counted | None = None
     """Set where they were. Only the live page's history reads it: all else judges the bodies afresh."""
-    delivery: Delivery | None = None
-    asked_by: str = ""
     trace: Trace | None = None

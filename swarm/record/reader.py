@@ -159,10 +159,11 @@ def _read_attempts(folder: Path, notes: list[str]) -> Iterator[Attempt]:
 def _whole(folder: Path, line: layout.AttemptLine, parts: PartReader) -> Attempt | None:
     without_prompt = [ref for index, ref in enumerate(line.response) if index not in line.prompt_parts]
     try:
-        attempt = _attempt(line, assemble(_exchange(line, parts, [], without_prompt)))
+        attempt = line.attempt(assemble(_exchange(line, parts, [], without_prompt)))
     except (ValueError, KeyError):
         return None
-    attempt.terms, attempt.exchange = _terms(line, parts), partial(_load_exchange, folder, line)
+    attempt.terms, attempt.trace = _terms(line, parts), line.trace
+    attempt.exchange = partial(_load_exchange, folder, line)
     return attempt
 
 
@@ -180,27 +181,10 @@ def _stub(line: layout.AttemptLine, counted: layout.Counted) -> Attempt:
         usage=Usage(counted.prompt_tokens, counted.completion_tokens),
         model=counted.model,
     )
-    attempt = _attempt(line, reply)
+    attempt = line.attempt(reply)
+    attempt.trace = line.trace
     attempt.counted_as, attempt.counted_suspicions = (counted.symptom, counted.cause), counted.suspicions
     return attempt
-
-
-def _attempt(line: layout.AttemptLine, reply: Reply) -> Attempt:
-    return Attempt(
-        reply=reply,
-        agent=line.agent,
-        step=line.step,
-        retry=line.retry,
-        started=line.started,
-        ended=line.ended,
-        generated=line.generated,
-        replayed=line.replayed,
-        prompt_tail=line.prompt_tail,
-        unparsed=line.unparsed,
-        delivery=line.delivery,
-        asked_by=line.asked_by,
-        trace=line.trace,
-    )
 
 
 def _terms(line: layout.AttemptLine, parts: PartReader) -> RequestTerms | None:
@@ -221,17 +205,7 @@ def _load_exchange(folder: Path, line: layout.AttemptLine) -> Exchange:
 
 
 def _exchange(line: layout.AttemptLine, parts: PartReader, request: list[Ref], response: list[Ref]) -> Exchange:
-    return Exchange(
-        api=line.api,
-        request=b"".join(map(parts.read, request)),
-        response=b"".join(map(parts.read, response)),
-        status=line.status,
-        fault=line.fault,
-        retry_after=line.retry_after,
-        started=line.started,
-        first_byte=line.first_byte,
-        ended=line.ended,
-    )
+    return line.exchange(b"".join(map(parts.read, request)), b"".join(map(parts.read, response)))
 
 
 def _note_damage(notes: list[str], count: int, what: str) -> None:

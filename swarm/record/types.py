@@ -55,9 +55,9 @@ class TracedAttempt(msgspec.Struct, gc=False):
     """As much of an attempt as `Recording.traces` reads."""
 
     agent: str
-    started: float
-    ended: float
     trace: Trace
+    started: float = 0.0
+    ended: float = 0.0
 
 
 class Delivery(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):

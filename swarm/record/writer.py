@@ -98,27 +98,18 @@ class RunWriter:
             self._parts_file.flush()
         except OSError as error:
             raise self._cannot_write(error) from None
-        line = replace(
-            _bare_line(attempt, exchange),
-            fault=exchange.fault,
-            retry_after=exchange.retry_after,
-            first_byte=exchange.first_byte,
-            request=request,
-            response=response,
-            prompt_parts=[index for index, piece in enumerate(reply_pieces) if piece.is_prompt],
-            generated=attempt.generated,
-            replayed=attempt.replayed,
-            prompt_tail=attempt.prompt_tail,
-            unparsed=attempt.unparsed,
-            judged=verdict and _counted(attempt.reply, verdict, secrets),
-        )
+        line = layout.AttemptLine.of(attempt, exchange, request=request, response=response, trace=attempt.trace)
+        line.prompt_parts = [index for index, piece in enumerate(reply_pieces) if piece.is_prompt]
+        line.judged = verdict and _counted(attempt.reply, verdict, secrets)
         self._add_line(line, secrets)
 
     def add_verdict(
         self, attempt: Attempt, exchange: Exchange, verdict: ProxyVerdict, secrets: tuple[str, ...] = ()
     ) -> None:
         """Store an attempt's place and verdict, and none of its words."""
-        line, secrets = _bare_line(attempt, exchange), (*self.secrets, *secrets)
+        secrets = (*self.secrets, *secrets)
+        line = layout.AttemptLine.of(attempt, exchange, request=[], response=[], trace=attempt.trace)
+        line.fault = line.generated = line.prompt_tail = None
         line.counted = _counted(attempt.reply, verdict, secrets)
         line.delivery = line.delivery and replace(line.delivery, text=None, calls=())
         self._add_line(line, secrets)
@@ -157,23 +148,6 @@ class RunWriter:
 
     def _cannot_write(self, error: OSError) -> SwarmError:
         return SwarmError(f"Cannot write to {self.folder}: {error.strerror}. The attempts so far stay readable.")
-
-
-def _bare_line(attempt: Attempt, exchange: Exchange) -> layout.AttemptLine:
-    return layout.AttemptLine(
-        agent=attempt.agent,
-        step=attempt.step,
-        retry=attempt.retry,
-        api=exchange.api,
-        status=exchange.status,
-        started=exchange.started,
-        ended=exchange.ended,
-        request=[],
-        response=[],
-        trace=attempt.trace,
-        delivery=attempt.delivery,
-        asked_by=attempt.asked_by,
-    )
 
 
 def _counted(reply: Reply, verdict: ProxyVerdict, secrets: tuple[str, ...]) -> layout.Counted:

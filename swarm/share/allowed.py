@@ -27,18 +27,35 @@ MARKUP_PHRASES = (
 COUNTED_CALL_ID = r"(?:call_|chatcmpl-tool-)[0-9]{1,4}(?!\w)"
 """A call's id that only counts the calls."""
 
-NUMBER_FIELDS = _listed(
-    """
-    index output_index content_index summary_index sequence_number created created_at code
+_COUNTS = """
     prompt_tokens completion_tokens total_tokens input_tokens output_tokens reasoning_tokens cached_tokens
-    cache_read_input_tokens cache_creation_input_tokens tool_output_tokens prompt_eval_count eval_count
-    cache_n prompt_n prompt_ms predicted_n predicted_ms
-    max_tokens max_completion_tokens max_output_tokens min_tokens budget_tokens thinking_token_budget n n_probs
-    temperature top_p top_k min_p frequency_penalty presence_penalty repetition_penalty repeat_penalty
-    stop_token_ids stop_reason matched_stop
-    """
+    cache_read_input_tokens cache_creation_input_tokens tool_output_tokens
+"""
+_USAGE = "usage usage.prompt_tokens_details usage.completion_tokens_details"
+_NUMBERS_BY_PARENT = {
+    "": """
+        index output_index content_index summary_index sequence_number created created_at code
+        prompt_eval_count eval_count max_tokens max_completion_tokens max_output_tokens min_tokens thinking_token_budget
+        n n_probs temperature top_p top_k min_p frequency_penalty presence_penalty repetition_penalty repeat_penalty
+        stop_token_ids
+    """,
+    f"{_USAGE} usage.input_tokens_details usage.output_tokens_details": _COUNTS,
+    "timings": "cache_n prompt_n prompt_ms predicted_n predicted_ms",
+    "error": "code",
+    "thinking reasoning": "budget_tokens max_tokens",
+    "choices": "index stop_reason matched_stop",
+    "choices.delta.tool_calls choices.message.tool_calls messages.tool_calls message.tool_calls.function": "index",
+    "choices.delta.reasoning_details choices.message.reasoning_details": "index",
+}
+NUMBER_PLACES = frozenset(
+    # A stream's events hold the whole reply under `response` or `message`.
+    (*envelope, *filter(None, parent.split(".")), name)
+    for parents, names in _NUMBERS_BY_PARENT.items()
+    for parent in parents.split(" ")
+    for name in names.split()
+    for envelope in ((), ("response",), ("message",))
 )
-"""Their numbers stay: places, times, usage, sampling settings, and the token that stopped a reply."""
+"""The keys that lead to each number that stays: places, times, usage, sampling settings, and a reply's stop token."""
 
 CHOICE_FIELDS = _listed(
     """
@@ -51,7 +68,7 @@ CHOICE_FIELDS = _listed(
 _CHOICES = _listed(
     """
     system developer user assistant tool function model
-    stop length tool_calls function_call content_filter error abort server_interrupted model_length
+    stop length tool_calls function_call content_filter error abort server_interrupted model_length repetition
     end_turn stop_sequence tool_use max_tokens max_output_tokens model_context_window_exceeded pause_turn refusal
     completed incomplete in_progress failed cancelled queued
     auto none required any allowed_tools minimal low medium high xhigh max all enabled disabled adaptive default
@@ -100,7 +117,7 @@ FIELDS = _listed(
     usage prompt_tokens_details completion_tokens_details input_tokens_details output_tokens_details
     token_ids prompt_token_ids tokens sglext input_ids output_ids
     """
-).union(NUMBER_FIELDS, CHOICE_FIELDS, DATA_FIELDS, SCHEMA_FIELDS, BLOB_FIELDS, APART_FIELDS)
+).union(*NUMBER_PLACES, CHOICE_FIELDS, DATA_FIELDS, SCHEMA_FIELDS, BLOB_FIELDS, APART_FIELDS)
 """The fields of the APIs. Any other is left out with all that it holds, as logprobs and `__verbose` are."""
 
 SCHEMA_MAPS = _listed("properties patternProperties $defs definitions")

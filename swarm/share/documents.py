@@ -7,7 +7,7 @@ from typing import Any
 from swarm.share import allowed
 from swarm.share.origin import public_model, public_version
 from swarm.share.words import Veil
-from swarm.wire.documents import Json, parse
+from swarm.wire.documents import Json, objects, parse
 
 NO_TOKEN = -1
 """It stands for each token id. No tokenizer decodes it, so none can give a bundle a false verdict."""
@@ -23,21 +23,21 @@ class Replaced(str):
     """A piece of a stream that already has its stand-ins."""
 
 
-def replace_fields(value: Any, veil: Veil, key: str = "") -> Any:
-    """The value of the API's field `key`, or a whole document."""
+def replace_fields(value: Any, veil: Veil, place: tuple[str, ...] = ()) -> Any:
+    """A whole document, or the value to which the keys of `place` lead."""
     if isinstance(value, dict):
-        return {name: _field(value, name, veil) for name in value if name in allowed.FIELDS}
+        return {name: _field(value, (*place, name), veil) for name in value if name in allowed.FIELDS}
     if isinstance(value, list):
-        return [replace_fields(item, veil, key) for item in value]
+        return [replace_fields(item, veil, place) for item in value]
     if isinstance(value, str):
-        return _string(value, veil, key)
-    if value is None or isinstance(value, bool) or key in allowed.NUMBER_FIELDS:
+        return _string(value, veil, place[-1])
+    if value is None or isinstance(value, bool) or place in allowed.NUMBER_PLACES:
         return value
-    return _data(value, veil) if key == "id" else NO_TOKEN
+    return _data(value, veil) if place[-1] == "id" else NO_TOKEN
 
 
-def _field(holder: Json, key: str, veil: Veil) -> Any:
-    value, kind = holder[key], str(holder.get("type"))
+def _field(holder: Json, place: tuple[str, ...], veil: Veil) -> Any:
+    key, value, kind = place[-1], holder[place[-1]], str(holder.get("type"))
     is_call = kind.endswith(("tool_use", "_call")) or "name" in holder
     is_result = holder.get("role") in _ROLES_APART or kind.endswith(("_result", "_output"))
     if key in allowed.APART_FIELDS or (is_result and key in ("content", "output")):
@@ -45,8 +45,14 @@ def _field(holder: Json, key: str, veil: Veil) -> Any:
     if key in allowed.SCHEMA_FIELDS:
         return _schema(value, veil)
     # In these places an object is the user's own, though its keys may look like the API's.
-    is_own = (key == "input" and is_call) or (key in ("content", "output") and isinstance(value, dict))
-    return _data(value, veil) if is_own or key in allowed.DATA_FIELDS else replace_fields(value, veil, key)
+    is_own = (key == "input" and is_call) or (key in ("content", "output") and _holds_data(value, is_result=is_result))
+    return _data(value, veil) if is_own or key in allowed.DATA_FIELDS else replace_fields(value, veil, place)
+
+
+def _holds_data(content: Any, *, is_result: bool) -> bool:
+    """A tool's result may be a list of the API's parts, or of its own rows."""
+    has_rows = is_result and any(str(part.get("type")) not in allowed.CHOICES for part in objects(content))
+    return has_rows or isinstance(content, dict)
 
 
 def _string(text: str, veil: Veil, key: str) -> str | None:
@@ -62,7 +68,7 @@ def _string(text: str, veil: Veil, key: str) -> str | None:
         return f"data:image/png;base64,{BLANK_IMAGE}" if key.endswith("url") else BLANK_IMAGE
     if key in _RAW_MESSAGES:
         # vLLM 0.19.1 streams each of them as a string of JSON.
-        return json.dumps(replace_fields(parse(text.encode(errors="replace")), veil), ensure_ascii=False)
+        return json.dumps(replace_fields(parse(text.encode(errors="replace")), veil, (key,)), ensure_ascii=False)
     return veil.text(text)
 
 

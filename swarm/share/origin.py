@@ -1,26 +1,23 @@
-"""What a bundle says of the server, the model and its format."""
+"""What a bundle says of the server, its errors, the model and its format."""
 
 import re
 
 import msgspec
+from msgspec.structs import replace
 
+from swarm.diagnose.refusals import cause_of_error
 from swarm.formats import FORMATS, Format
 from swarm.formats.detection import detect_format
 from swarm.record import RunInfo
 from swarm.share.allowed import MARKUP_WORDS, MODEL_FAMILY, MODEL_VARIANT, RECORD_KINDS, VERSION
-from swarm.share.words import words_in
+from swarm.share.words import hidden, words_in
+from swarm.wire.reply import ServerError
 
 UNNAMED = "x"
 
 _NAME_WORD = re.compile(r"[^-_.: ]+")
 _LONGEST_NAME = 256
-_ENGINE_SIGNS = {
-    "vLLM": rb'"system_fingerprint": ?"vllm|"(?:prompt_token_ids|output_messages)":',
-    "SGLang": rb'"(?:sglext|matched_stop)":',
-    "llama.cpp": rb'"system_fingerprint": ?"b\d|"timings":',
-    "Ollama": rb'"system_fingerprint": ?"fp_ollama|"done_reason":',
-}
-_FINGERPRINT = re.compile(rb'"system_fingerprint": ?"(?:vllm-)?(b?\d[\w.]*)')
+_LONGEST_ERROR = 2000
 
 
 def public_model(name: str) -> str:
@@ -40,9 +37,8 @@ def public_version(version: object) -> str | None:
     return found[0] if (found := VERSION.match(str(version))) else None
 
 
-def public_info(info: RunInfo, dialect: Format | None) -> RunInfo:
-    """No endpoint, no settings and no command line. `dialect` is the one that was given or recorded."""
-    format = dialect
+def public_info(info: RunInfo, format: Format | None) -> RunInfo:
+    """No endpoint, no settings and no command line. `format` is the one that was given or recorded."""
     is_shipped = format is not None and FORMATS.get(format.name) == format
     client_version = public_version(info.settings.get("client_version"))
     return RunInfo(
@@ -50,7 +46,7 @@ def public_info(info: RunInfo, dialect: Format | None) -> RunInfo:
         created=info.created,
         model=info.model and public_model(info.model),
         server_version=public_version(info.server_version),
-        dialect=dialect.name if dialect and is_shipped else None,
+        dialect=format.name if format and is_shipped else None,
         format=msgspec.to_builtins(_public_format(format)) if format and not is_shipped else None,
         settings={"client_version": client_version} if client_version else {},
         swarm_version=public_version(info.swarm_version),
@@ -60,12 +56,11 @@ def public_info(info: RunInfo, dialect: Format | None) -> RunInfo:
 def _public_format(format: Format) -> Format:
     """A learned format is named after a model or a file."""
     name = format.name if format.name in FORMATS else UNNAMED
-    return msgspec.structs.replace(format, name=name, model_pattern="", notes=())
+    return replace(format, name=name, model_pattern="", notes=())
 
 
-def markup_words(dialect: Format | None) -> frozenset[str]:
+def markup_words(format: Format | None) -> frozenset[str]:
     """The words that stay in any text. A format that is not shipped adds those of its own markup."""
-    format = dialect
     if format is None or FORMATS.get(format.name) == format:
         return MARKUP_WORDS
     calls = [part for form in format.calls for part in msgspec.structs.astuple(form) if isinstance(part, str)]
@@ -73,7 +68,16 @@ def markup_words(dialect: Format | None) -> frozenset[str]:
     return MARKUP_WORDS.union(words_in(markup.lower()))
 
 
-def engine_of(response: bytes) -> tuple[str | None, str | None]:
-    """The engine and its version, as far as a reply shows them."""
-    engine = next((name for name, sign in _ENGINE_SIGNS.items() if re.search(sign, response)), None)
-    return engine, found[1].decode() if (found := _FINGERPRINT.search(response)) else None
+def deciding_words(error: ServerError | None) -> frozenset[str]:
+    """The words without which an error would have another cause. They are the server's own, such as `context`."""
+    if error is None:
+        return frozenset()
+    left = replace(error, message=error.message[:_LONGEST_ERROR], labels=error.labels[:_LONGEST_ERROR])
+    cause, deciding = cause_of_error(left), set()
+    for word in dict.fromkeys(words_in(f"{left.message} {left.labels}")):
+        without = replace(left, message=hidden(word, left.message), labels=hidden(word, left.labels))
+        if cause_of_error(without) == cause:
+            left = without
+        else:
+            deciding.add(word.lower())
+    return frozenset(deciding)

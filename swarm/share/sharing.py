@@ -1,6 +1,7 @@
 """Choose failures, replace their text, check each, and write the bundle."""
 
 import tempfile
+import zipfile
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -11,28 +12,34 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 from random import Random, SystemRandom
 
-from swarm.diagnose import Cause, Decoder, JudgedAttempt, Summary, Symptom, judge_recording
-from swarm.diagnose.verdicts import recorded_dialect
+import msgspec
+from msgspec.structs import replace
+
+from swarm.diagnose import Cause, JudgedAttempt, Summary, Symptom, judge_recording
+from swarm.diagnose.verdicts import recorded_format
 from swarm.errors import SwarmError
 from swarm.formats import Format
+from swarm.formats.tokenizer import Decoder
 from swarm.importers.bundle import (
     FORMAT,
+    MANIFEST_FILE,
+    MAX_UNPACKED_BYTES,
     BundleManifest,
     SharedAttempt,
     SharedRun,
     VerdictCount,
     open_bundle,
-    write_bundle,
 )
-from swarm.record import Attempt, Recording, RunInfo
+from swarm.record import Attempt, Delivery, Recording, RunInfo
 from swarm.record.agent_tracking import tracked_across_proxies
+from swarm.record.private import open_private
 from swarm.share.bodies import is_stream, replace_reply, replace_request
 from swarm.share.leftovers import leftovers, telling_words
-from swarm.share.origin import markup_words, public_info
+from swarm.share.origin import deciding_words, markup_words, public_info
 from swarm.share.restating import exchange_of
 from swarm.share.summary import summary_of
 from swarm.share.words import Veil
-from swarm.wire import Exchange
+from swarm.wire import Exchange, ReceivedCall
 from swarm.wire.exchange import CLIENT_LEFT
 
 DEFAULT_FAILURES = 12
@@ -75,12 +82,20 @@ class _Failure:
     number: int
     run: int
     info: RunInfo
-    given_dialect: Format | None
+    given_format: Format | None
     judged: JudgedAttempt
 
     @cached_property
-    def dialect(self) -> Format | None:
-        return self.given_dialect or recorded_dialect(self.info)
+    def format(self) -> Format | None:
+        return self.given_format or recorded_format(self.info)
+
+    @cached_property
+    def kept_words(self) -> frozenset[str]:
+        return markup_words(self.format) | deciding_words(self.judged.attempt.reply.server_error)
+
+    @cached_property
+    def public_info(self) -> RunInfo:
+        return public_info(self.info, self.format)
 
     @property
     def kind(self) -> tuple[Symptom, Cause]:
@@ -99,16 +114,15 @@ class _Copy:
 
     def judged(self) -> JudgedAttempt:
         attempt = self.shared.as_attempt(self.request, self.response)
-        info = public_info(self.of.info, self.of.dialect)
-        return next(judge_recording(Recording(source="", info=info, attempts=lambda: [attempt])))
+        return next(judge_recording(Recording(source="", info=self.of.public_info, attempts=lambda: [attempt])))
 
     def objection(self, judged: JudgedAttempt) -> str | None:
         """Why it must not be shared, given how it was read back."""
         if (judged.verdict.symptom, judged.verdict.cause) != self.of.kind:
             return f"with its text replaced it is judged {judged.verdict.symptom}, {judged.verdict.cause}"
-        exchange, info = judged.attempt.exchange(), public_info(self.of.info, self.of.dialect)
+        exchange, info = judged.attempt.exchange(), self.of.public_info
         assert exchange is not None
-        if left := leftovers(self.private_words, _words(judged.attempt, exchange, info), markup_words(self.of.dialect)):
+        if left := leftovers(self.private_words, _words(judged.attempt, exchange, info), self.of.kept_words):
             return f"{len(left):,} word(s) of the original were still in it, such as `{min(left)[:40]}`"
         return None
 
@@ -119,7 +133,7 @@ def share(
     *,
     failures: int = DEFAULT_FAILURES,
     decoder: Decoder | None = None,
-    dialect: Format | None = None,
+    format: Format | None = None,
     random: Random | None = None,
 ) -> SharingOutcome:
     """Write a bundle of up to `failures` attempts to `out`, which must not exist.
@@ -130,7 +144,7 @@ def share(
     if out.exists() or out.is_symlink():
         raise SwarmError(f"{out} exists already. Give --out a new file.")
     outcome, copies = SharingOutcome(), list[_Copy]()
-    for failure in _candidates(recordings, failures + _SPARES, decoder, dialect, outcome):
+    for failure in _candidates(recordings, failures + _SPARES, decoder, format, outcome):
         if len(copies) == failures:
             break
         copy = _checked_copy(failure, random or SystemRandom())
@@ -149,22 +163,23 @@ def _candidates(
     recordings: Iterable[Recording],
     most: int,
     decoder: Decoder | None,
-    dialect: Format | None,
+    format: Format | None,
     outcome: SharingOutcome,
 ) -> Iterator[_Failure]:
     latest: defaultdict[tuple[Symptom, Cause], deque[_Failure]] = defaultdict(lambda: deque(maxlen=most))
     number = 0
     for run, recording in enumerate(tracked_across_proxies(recordings)):
-        for judged in judge_recording(recording, decoder, dialect):
+        for judged in judge_recording(recording, decoder, format):
             number, attempt = number + 1, judged.attempt
             outcome.whole.add(judged)
-            outcome.undecoded += bool(attempt.reply.token_ids) and attempt.generated is None
+            if attempt.reply.token_ids and attempt.generated is None:
+                outcome.undecoded += 1
             if judged.verdict.symptom == "ok":
                 continue
             if attempt.counted_as:
                 outcome.only_counted += 1
             else:
-                failure = _Failure(number, run, attempt.segment or recording.info, dialect, judged)
+                failure = _Failure(number, run, attempt.segment or recording.info, format, judged)
                 latest[failure.kind].appendleft(failure)
         outcome.whole.add_context(recording)
     commonest_first = sorted(latest, key=lambda kind: -outcome.whole.verdicts[kind])
@@ -177,7 +192,7 @@ def _checked_copy(failure: _Failure, random: Random) -> _Copy | str:
     try:
         exchange, restated = exchange_of(failure.judged.attempt)
         for _ in range(_DRAWS):
-            copy = _copy(failure, exchange, restated, Veil(random, markup_words(failure.dialect)))
+            copy = _copy(failure, exchange, restated, Veil(random, failure.kept_words))
             if (objection := copy.objection(copy.judged())) is None:
                 return copy
     except (SwarmError, OSError) as error:
@@ -188,33 +203,35 @@ def _checked_copy(failure: _Failure, random: Random) -> _Copy | str:
 
 
 def _copy(failure: _Failure, exchange: Exchange, restated: bool, veil: Veil) -> _Copy:
-    attempt, fault = failure.judged.attempt, exchange.fault
-    shared = SharedAttempt(
+    attempt, fault, delivery = failure.judged.attempt, exchange.fault, failure.judged.attempt.delivery
+    if delivery:
+        calls = tuple(ReceivedCall(*map(veil.text, (call.id, call.name, call.arguments))) for call in delivery.calls)
+        delivery = replace(delivery, text=delivery.text and veil.text(delivery.text), calls=calls)
+    shared = SharedAttempt.of(
+        attempt,
+        exchange,
         number=1,
         symptom=failure.judged.verdict.symptom,
         cause=failure.judged.verdict.cause,
         agent="",
-        step=attempt.step,
-        retry=attempt.retry,
-        api=exchange.api,
         streamed=is_stream(exchange.response),
         restated=restated,
-        status=exchange.status,
         fault=fault if fault is None or fault == CLIENT_LEFT else veil.text(fault),
         started=attempt.started or exchange.started,
-        first_byte=exchange.first_byte,
         ended=attempt.ended or exchange.ended,
         generated=attempt.generated and veil.text(attempt.generated),
-        replayed=attempt.replayed,
         prompt_tail=attempt.prompt_tail and veil.text(attempt.prompt_tail),
-        unparsed=attempt.unparsed,
+        delivery=delivery,
     )
     request, response = replace_request(exchange.request, veil), replace_reply(exchange.response, veil)
     return _Copy(failure, _words(attempt, exchange, failure.info), shared, request, response)
 
 
 def _words(attempt: Attempt, exchange: Exchange, info: RunInfo) -> set[str]:
-    return telling_words(exchange, [attempt.generated, attempt.prompt_tail, info.model, info.server_version])
+    delivery = attempt.delivery or Delivery()
+    delivered = [delivery.text, *(part for call in delivery.calls for part in (call.name, call.arguments))]
+    evidence = [attempt.generated, attempt.prompt_tail, info.model, info.server_version]
+    return telling_words(exchange, evidence + delivered)
 
 
 def _manifest(copies: list[_Copy], outcome: SharingOutcome) -> BundleManifest:
@@ -224,7 +241,7 @@ def _manifest(copies: list[_Copy], outcome: SharingOutcome) -> BundleManifest:
         copy.shared.number = number
         copy.shared.agent = agents.setdefault(copy.of.judged.attempt.agent, f"agent-{len(agents) + 1}")
     by_run = [list(its) for _, its in groupby(copies, lambda copy: (copy.of.run, copy.of.info))]
-    runs = [SharedRun(public_info(its[0].of.info, its[0].of.dialect), [copy.shared for copy in its]) for its in by_run]
+    runs = [SharedRun(its[0].of.public_info, [copy.shared for copy in its]) for its in by_run]
     shared, left_out = [copy.of.kind for copy in copies], [(each.symptom, each.cause) for each in outcome.left_out]
     counts = [
         VerdictCount(*kind, attempts, shared.count(kind), left_out.count(kind))
@@ -235,12 +252,17 @@ def _manifest(copies: list[_Copy], outcome: SharingOutcome) -> BundleManifest:
 
 def _confirmed_bundle(manifest: BundleManifest, copies: list[_Copy]) -> bytes:
     """Write it, and read it back as `swarm inspect` will."""
-    bodies: dict[str, bytes] = {}
+    summary = summary_of(manifest, [copy.judged() for copy in copies])
+    files = {"README.md": summary.encode(), MANIFEST_FILE: msgspec.json.format(msgspec.json.encode(manifest))}
     for copy in copies:
-        bodies |= {copy.shared.request_file: copy.request, copy.shared.reply_file: copy.response}
+        files |= {copy.shared.request_file: copy.request, copy.shared.reply_file: copy.response}
+    if sum(map(len, files.values())) > MAX_UNPACKED_BYTES:
+        raise SwarmError(f"The bundle would unpack to over {MAX_UNPACKED_BYTES >> 20} MB. Give a lower --failures.")
     with tempfile.TemporaryDirectory(prefix="swarm-") as scratch:
         draft = Path(scratch, "bundle.zip")
-        write_bundle(draft, manifest, summary_of(manifest, [copy.judged() for copy in copies]), bodies)
+        with zipfile.ZipFile(draft, "x", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
         reread = (judged for recording in open_bundle(draft) for judged in judge_recording(recording))
         for copy, judged in zip(copies, reread, strict=True):
             if objection := copy.objection(judged):
@@ -253,7 +275,7 @@ def _publish(bundle: bytes, out: Path) -> None:
         if not out.parent.exists():
             out.parent.mkdir(parents=True)
         with ExitStack() as undo:
-            with out.open("xb") as file:
+            with open_private(out, "xb") as file:
                 undo.callback(out.unlink)
                 file.write(bundle)
             undo.pop_all()

@@ -1,12 +1,14 @@
 """The bundle's README.md. It is made from the replaced attempts alone."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from swarm.diagnose import CAUSE_MEANINGS, JudgedAttempt
 from swarm.importers.bundle import NO_TOKEN_IDS, REPLAY_WARNING, BundleManifest, SharedAttempt
 from swarm.record import SCRIPTED_NOTICE
-from swarm.share.origin import engine_of
+from swarm.render.attempt import as_markdown
 from swarm.text import fenced, inline_code, printable
+from swarm.wire.engine_signs import engine_in
 
 REPLACED = (
     "Each word and number in prompts, messages, reasoning, tool names, arguments, results, paths, metadata and errors "
@@ -22,7 +24,8 @@ KEPT = (
     "80 words of which markers and JSON are made, such as `think`, `open`, `name`, `key` and `true`, stay wherever "
     "they stand. It also keeps the form and the counter of each call id, the shape of schemas, the places where a "
     "stream was cut, finish reasons, stop tokens, sampling settings, token counts, the dates and times of requests, "
-    "the server's version, and the model's family and format. Valid JSON stays valid, and broken JSON stays broken."
+    "the server's version, the model's family and format, the names of a proxy's repairs, and the few words of an "
+    "error that show its cause. Valid JSON stays valid, and broken JSON stays broken."
 )
 LIMITS = (
     "This is not encryption: lengths, punctuation and repeated words still show. A reader can tell code from prose "
@@ -31,6 +34,8 @@ LIMITS = (
 )
 
 _LONGEST_OUTPUT = 600
+_FINGERPRINT = re.compile(rb'"system_fingerprint": ?"(?:vllm-)?(b?\d[\w.]*)')
+_RESTATED = "Some replies were written from a client's notes, so they show no deltas."
 _COMMANDS = """\
 swarm inspect BUNDLE.zip
 swarm inspect BUNDLE.zip --show 1
@@ -45,29 +50,29 @@ def summary_of(manifest: BundleManifest, judged: Sequence[JudgedAttempt]) -> str
         "# Failed replies, with their text replaced",
         f"This bundle holds {manifest.extent}. Each has the symptom and the cause that its original had.",
         "\n".join(_origin(manifest, judged)),
-        *[SCRIPTED_NOTICE] * any(run.info.scripted for run in manifest.runs),
+        SCRIPTED_NOTICE if any(run.info.scripted for run in manifest.runs) else "",
         "## Verdicts",
         "\n".join(_counts(manifest)),
         *(part for pair in sorted(firsts.values(), key=lambda pair: pair[0].number) for part in _example(*pair)),
         "## How to read it",
         fenced(_COMMANDS),
         f"{NO_TOKEN_IDS} {REPLAY_WARNING} The requests and replies are plain files in `attempts/`.",
-        *["Some replies were written from a client's notes, so they show no deltas."]
-        * any(shared.restated for shared in manifest.attempts),
+        _RESTATED if any(shared.restated for shared in manifest.attempts) else "",
         "## What was replaced",
         REPLACED,
         "## What was kept",
         f"{KEPT} {LIMITS}",
     ]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _origin(manifest: BundleManifest, judged: Sequence[JudgedAttempt]) -> Iterable[str]:
     infos = [run.info for run in manifest.runs]
-    engines = [engine_of(exchange.response) for each in judged if (exchange := each.attempt.exchange())]
+    bodies = [exchange.response for each in judged if (exchange := each.attempt.exchange())]
+    fingerprints = [found[1].decode() for found in map(_FINGERPRINT.search, bodies) if found]
     facts: dict[str, Sequence[str | None]] = {
-        "Engine, by the fields of its replies": [engine for engine, _ in engines],
-        "Version": [*(info.server_version for info in infos), *(found for _, found in engines)],
+        "Engine, by the fields of its replies": list(map(engine_in, bodies)),
+        "Version": [*(info.server_version for info in infos), *fingerprints],
         "Model": [*(info.model for info in infos), *(each.attempt.reply.model for each in judged)],
         "API": [shared.api for shared in manifest.attempts],
         "Kind of record": [f"{info.kind} {info.settings.get('client_version', '')}" for info in infos],
@@ -87,13 +92,5 @@ def _counts(manifest: BundleManifest) -> Iterable[str]:
 
 def _example(shared: SharedAttempt, judged: JudgedAttempt) -> Iterable[str]:
     yield f"### Attempt {shared.number}: `{shared.symptom}`, `{shared.cause}`"
-    reply = judged.attempt.reply
-    texts = {
-        "Evidence": judged.verdict.evidence,
-        "Raw output of a replay" if shared.replayed else "Raw output": shared.generated,
-        "Reasoning": reply.reasoning,
-        "Text": reply.text,
-        "Calls": " ".join(f"{call.name}({call.arguments})" for call in reply.calls),
-        "Finish reason": reply.finish_reason,
-    }
-    yield fenced("\n".join(f"{name}: {printable(text, _LONGEST_OUTPUT)}" for name, text in texts.items() if text))
+    yield fenced(printable(judged.verdict.evidence, _LONGEST_OUTPUT))
+    yield from as_markdown(judged.attempt, _LONGEST_OUTPUT)

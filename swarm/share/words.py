@@ -87,6 +87,12 @@ def words_in(text: str) -> list[str]:
     return _WORD.findall(text)
 
 
+def hidden(word: str, text: str) -> str:
+    """The text with a stand-in for that one word."""
+    stand_in = ("7" if word.isdigit() else LETTERS[-1]) * len(word)
+    return _WORD.sub(lambda found: stand_in if found[0] == word else found[0], text)
+
+
 def unescaped(text: str) -> str:
     r"""With each `\uXXXX` as the character that it stands for."""
     return _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0].replace(escape[1], chr(92))}"'), text)

@@ -121,7 +121,7 @@ def _context(secret: str, is_error: bool) -> tuple[bytes, bytes] | None:
     if not secret.strip():
         return None
     if _PLACEHOLDER.fullmatch(secret.lower()):
-        is_word = len(secret) < 4 or not re.search(r"\d", secret)
+        is_word = len(secret) < (4 if re.search(r"\d", secret) else 16)
         return (_LABEL if is_word else _WORD_START, _WORD_END) if is_error else None
     if _COULD_BE_CHANCE.fullmatch(secret):
         # A bare number may be one of JSON's.

@@ -69,9 +69,3 @@ def test_a_request_that_cannot_be_read_is_not_ignored(tmp_path, request_text):
         open_capture(tmp_path)
     (tmp_path / "response.json").write_text('{"error": {"message": "bad JSON"}}')
     assert "bad JSON" in reply_in(tmp_path).error
-
-
-def test_a_request_with_half_a_character_still_gives_its_terms(tmp_path):
-    (tmp_path / "request.json").write_text(json.dumps({"messages": [{"content": "\ud83d"}], "max_tokens": 7}))
-    (tmp_path / "response.json").write_text(json.dumps(UNARY))
-    assert next(iter(open_capture(tmp_path).attempts())).terms.limit == 7

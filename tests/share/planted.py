@@ -66,7 +66,7 @@ def request_of(api, c, tool, key):
         "type": "object",
         "title": c.name(),
         "properties": {
-            key: {"type": "string", "description": c.prose(), "pattern": c.name(), "examples": [c.word()]},
+            key: {"type": "string", "description": c.prose(), "pattern": f"{c.name()}|.", "examples": [c.word()]},
             c.name(): {"enum": [c.word(), c.number()], "default": c.word(), "maximum": c.number()},
             c.name(): {"$ref": f"#/$defs/{(part := c.name())}"},
         },

@@ -10,12 +10,12 @@ from swarm.diagnose import judge_recording
 from swarm.diagnose.calls import undelivered
 from swarm.formats import FORMATS, reader_of
 from swarm.importers.detect import open_recordings
-from swarm.record import Attempt, RunInfo, RunWriter
+from swarm.record import Attempt, Delivery, RunInfo, RunWriter
 from swarm.share import allowed
 from swarm.share.leftovers import leftovers, telling_words
 from swarm.share.origin import public_model
 from swarm.share.sharing import share
-from swarm.wire import Exchange, Reply, sse
+from swarm.wire import Exchange, ReceivedCall, Reply, sse
 from tests.share.planted import Canaries, plant, unpacked
 
 APIS = pytest.mark.parametrize("api", ["chat", "responses", "messages"])
@@ -172,3 +172,66 @@ def test_the_search_finds_words_that_are_split_or_escaped_and_passes_allowed_one
 
     assert leftovers(words, words, allowed.MARKUP_WORDS) >= {"payroll", "客户名单", "4111111111", "müller"}
     assert not leftovers(words, words, allowed.MARKUP_WORDS) & {"think", "choices", "qxzw", "1790000000"}
+
+
+THINK_ONLY = json.dumps({"choices": [{"index": 0, "message": {"reasoning": "Hm."}, "finish_reason": "stop"}]})
+
+
+def test_a_number_stays_by_its_place_and_not_by_its_key(tmp_path):
+    c = Canaries(5)
+
+    def row():
+        names = ("code", "n", "temperature", "created_at", "index", "max_tokens")
+        return {name: c.number() for name in names} | {"usage": {"total_tokens": c.number()}}
+
+    history = [
+        {"role": "tool", "content": [row(), row() | {"status": "cancelled"}]},
+        {
+            "role": "user",
+            "content": [{"type": "text", "text": "a"} | row(), {"type": "tool_result", "content": [row()]}],
+        },
+        {"role": "user", "content": [{"type": "document", "source": {"data": row()}}], **row()},
+    ]
+    settings = {"temperature": 0.25, "n": 1, "thinking": {"budget_tokens": 2048}}
+    record(tmp_path, json.dumps({"messages": history, "chat_template_kwargs": row()} | settings), THINK_ONLY)
+    judged = shared(tmp_path)
+
+    assert c.found_in(all_text(tmp_path, judged)) == []
+    assert b"cancelled" not in judged.attempt.exchange().request
+    assert json.loads(judged.attempt.exchange().request).items() >= settings.items()
+
+
+def test_a_delivery_is_shared_without_its_words(tmp_path):
+    c = Canaries(6)
+    call = ReceivedCall(c.name(), c.name(), json.dumps({c.name(): c.prose()}))
+    delivery = Delivery(repairs=("ask-again",), tries=1, extra_tokens=9, text=c.prose(), calls=(call,))
+    exchange = Exchange(api="chat", request=b"{}", response=THINK_ONLY.encode(), status=200)
+    with RunWriter(tmp_path / "run", RunInfo(kind="proxy")) as writer:
+        writer.add(Attempt(reply=Reply(), delivery=delivery), exchange)
+        writer.add(Attempt(reply=Reply(), asked_by="ask-again"), exchange)
+    share(open_recordings(tmp_path), tmp_path / "bundle.zip")
+    first, second = next(open_recordings(tmp_path / "bundle.zip")).attempts()
+
+    assert (first.delivery.repairs, first.delivery.extra_tokens, second.asked_by) == (("ask-again",), 9, "ask-again")
+    assert (len(first.delivery.text), len(first.delivery.calls)) == (len(delivery.text), 1)
+    assert c.found_in(b"".join(unpacked(tmp_path / "bundle.zip").values()).decode()) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("The context length of WORD is 4096 tokens.", "context_full"),
+        ("In WORD, roles must alternate.", "history_refused"),
+        ("messages[12]: WORD is not permitted", "history_refused"),
+        ("Expecting WORD: line 1 column 27 (char 26)", "history_refused"),
+        ("No such setting: WORD", "request_refused"),
+    ],
+)
+def test_an_error_keeps_the_words_that_show_its_cause_and_no_others(tmp_path, words, cause):
+    c = Canaries(7)
+    record(tmp_path, "{}", json.dumps({"error": {"message": words.replace("WORD", c.name())}}), status=400)
+    judged = shared(tmp_path)
+
+    assert judged.verdict.cause == cause
+    assert c.found_in(all_text(tmp_path, judged)) == []
+    assert not {"4096", "permitted", "Expecting", "setting"} & set(re.findall(r"\w+", judged.attempt.reply.error))
