@@ -9,7 +9,7 @@ from typing import Any
 from swarm.session.examiner import Examiner
 from swarm.wire import Api, Endpoint, Exchange
 from swarm.wire.client import Client
-from swarm.wire.transfer import Transfer
+from swarm.wire.transfer import TIMEOUTS_PER_REPLY, Transfer
 
 MAX_REQUESTS = 60
 _SEPARATOR_TOKENS = 8
@@ -25,6 +25,7 @@ class MeteredClient(Client):
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         super().__init__(endpoint, timeout)
         self.requests = 0
+        self.longest_reply = timeout * TIMEOUTS_PER_REPLY
         self._limit = MAX_REQUESTS
 
     @property

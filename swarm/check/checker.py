@@ -15,6 +15,7 @@ from swarm.check.suite import Suite
 from swarm.diagnose import CAUSES, Culprit, Deployment, Remedy, remedy_for
 from swarm.diagnose.remedies import filled_in
 from swarm.diagnose.vocabulary import ISOLATE_COMMAND
+from swarm.engines.parser_advice import ParserAdvice, parser_advice
 from swarm.errors import SwarmError
 from swarm.importers.capture import REQUEST_FILE
 from swarm.record import SCRIPTED_NOTICE
@@ -60,13 +61,16 @@ async def check_server(
     grades = {name: suite.lines[name]() for name in LINES if name in suite.lines}
     server = _describe(session, prober, api)
     deployment = Deployment(engine=server.engine, endpoint=str(target.endpoint))
+    advice = parser_advice((sent.judged for sent in prober.sent), prober.format, server.engine, server.version)
+    lines = [_line(name, grades, out / name, deployment, advice) for name in grades]
     return ServerCheck(
         requests=client.requests,
-        checks=[_line(name, grades, out / name, deployment) for name in grades],
+        checks=lines,
         server=server,
         overall=_count(sent for sent in prober.sent if sent.answered or sent.api is api),
         burst=_count(each for each in suite.burst if isinstance(each, SentProbe)),
-        notes=[*(found.warning for found in grades.values() if found.warning), *_notes(server)],
+        notes=list(_notes(server, lines, advice)),
+        parser_advice=advice,
     )
 
 
@@ -79,7 +83,8 @@ async def _send_probes(suite: Suite, opening: list[SentProbe]) -> None:
         # The burst may bring the server down, and these tokens could then not be read.
         await prober.examine()
     # Without the template, learning leaves little for the burst. The cause of a failure is worth that.
-    is_needed = prober.has_raw_tokens and any(grade(sent).cause == "unknown" for sent in prober.sent)
+    causes = {grade(sent).cause for sent in prober.sent} - {"none"}
+    is_needed = (prober.has_raw_tokens and "unknown" in causes) or (causes and not prober.calls_arrive)
     if not prober.format and (is_needed or prober.examiner.source.template()):
         await prober.learn_format()
     with client.reserving(_DECODINGS):
@@ -127,14 +132,19 @@ def _describe(session: Session, prober: Prober, first: AgentApi) -> CheckedServe
     )
 
 
-def _notes(server: CheckedServer) -> Iterator[str]:
+def _notes(server: CheckedServer, lines: list[CheckLine], advice: ParserAdvice | None) -> Iterator[str]:
+    if advice and not any(_may_be_parsers(line.cause) for line in lines):
+        yield advice.text
+    yield from (line.warning for line in lines if line.warning)
     if server.scripted:
         yield SCRIPTED_NOTICE
     if not (server.raw_tokens and server.format):
         yield _NO_FORMAT if server.raw_tokens else _NO_TOKENS
 
 
-def _line(name: str, grades: dict[str, Grade], folder: Path, deployment: Deployment) -> CheckLine:
+def _line(
+    name: str, grades: dict[str, Grade], folder: Path, deployment: Deployment, advice: ParserAdvice | None
+) -> CheckLine:
     found = grades[name]
     line = CheckLine(
         name=name,
@@ -148,8 +158,17 @@ def _line(name: str, grades: dict[str, Grade], folder: Path, deployment: Deploym
     if found.result == "fail":
         save_reproducer(folder, found.shown_by, at_once=BURST_SIZE if name == "burst" else 1)
         line.api, line.reproducer = found.shown_by[0].api.name, str(folder)
-        line.remedy = _remedy(name, grades, replace(deployment, record=str(folder / REQUEST_FILE)))
+        deployment = replace(deployment, record=str(folder / REQUEST_FILE))
+        if advice and _may_be_parsers(found.cause):
+            # The exact flags take the place of the engine's general advice.
+            line.remedy = _remedy(name, grades, replace(deployment, engine=None)) + Remedy(advice.text)
+        else:
+            line.remedy = _remedy(name, grades, deployment)
     return line
+
+
+def _may_be_parsers(cause: str) -> bool:
+    return CHECK_CAUSES[cause].culprit in (Culprit.PARSER, Culprit.UNPROVEN)
 
 
 def _remedy(name: str, grades: dict[str, Grade], deployment: Deployment) -> Remedy:

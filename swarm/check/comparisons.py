@@ -11,6 +11,7 @@ from swarm.diagnose.calls import same_calls
 
 # Prompts that differ only in their run's number may differ by a token or two.
 _SAME_LENGTH = 4
+_FEWEST_TOKENS_OF_TOOLS = 20
 
 
 def streamed_against_unary(streamed: Outcome, unary: Outcome) -> Grade:
@@ -58,6 +59,21 @@ def reasoning_in_history(sent: Outcome, bare: Outcome, other: SentProbe | None, 
         return Grade("skipped", "dropped, but the server itself uses the other field")
     evidence = f"The same reasoning adds {added} tokens to the prompt from this field, and {kept} from the other."
     return Grade("fail", "it does not reach the prompt", "reasoning_dropped", evidence, [sent, other])
+
+
+def tools_in_prompt(call: Outcome, plain: SentProbe, long: Outcome) -> Grade:
+    """For a model that never calls: do tools make the prompt longer? `long` shows whether the lengths are real."""
+    found = grade(call)
+    if found.result != "skipped" or isinstance(call, Grade) or isinstance(long, Grade):
+        return found
+    added = _added_tokens(call, plain)
+    if added is None or added >= _FEWEST_TOKENS_OF_TOOLS or (_added_tokens(long, plain) or 0) < _FEWEST_TOKENS_OF_TOOLS:
+        return found
+    warning = (
+        "Tools do not make the prompt longer, so the model seems never to see them. Give the server a chat template "
+        "that takes tools: with `--chat-template` in vLLM and SGLang, or `--jinja --chat-template-file` in llama.cpp."
+    )
+    return Grade("skipped", "the tools do not reach the prompt", warning=warning)
 
 
 def refused_quirks(together: Outcome, alone: Mapping[prompts.Quirk, Outcome]) -> Grade:

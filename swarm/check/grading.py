@@ -1,6 +1,5 @@
 """What a reply says of the server. What the model may choose, or what we cut short, is never a failure."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -17,7 +16,6 @@ from swarm.wire import parse_arguments
 PASSED = Grade("pass")
 # Payment, a rate limit, and Anthropic's "overloaded".
 THROTTLED = (402, 429, 529)
-_OUR_TIMEOUT = re.compile("nothing arrived for|the reply did not end within")
 _DECLINED = Grade("skipped", "the model chose not to call a tool")
 
 
@@ -57,19 +55,14 @@ def combine(grades: Sequence[Grade]) -> Grade:
     return (passed or grades)[0]
 
 
-def timed_out(sent: SentProbe) -> bool:
-    """Whether we gave up waiting."""
-    return bool(_OUR_TIMEOUT.match(sent.exchange.fault or ""))
-
-
 def _grade_error(sent: SentProbe) -> Grade:
     reply, status, said = sent.reply, sent.exchange.status, sent.verdict.evidence
     if status in THROTTLED:
         return Grade("skipped", f"the server limits requests (HTTP {status})", evidence=said)
     if sent.verdict.cause == "context_full":
         return Grade("skipped", "it does not fit the model's context", evidence=said)
-    stalled = (reply.reasoning or reply.text or reply.calls) and "nothing" in (sent.exchange.fault or "")
-    if timed_out(sent) and (sent.probe.may_pause or not stalled):
+    stalled = (reply.reasoning or reply.text or reply.calls) and not sent.was_slow
+    if sent.exchange.timed_out and (sent.probe.may_pause or not stalled):
         return Grade("skipped", "no reply in time; raise --timeout", evidence=said)
     # Some servers sign a turn, and want the signature back. A made-up history has none.
     if status in sent.probe.may_refuse or (status in CLIENT_ERRORS and "signature" in said):

@@ -52,6 +52,8 @@ class SentProbe:
     api: AgentApi
     exchange: Exchange
     judged: JudgedAttempt
+    was_slow: bool
+    """It took as long as we let any reply take, so it did not end by falling silent."""
     written: Generation | None = None
     """What the reply's own raw tokens hold, if a known format reads as many calls in them as arrived."""
 

@@ -11,7 +11,7 @@ from replay_formats import ReplayFormat, RequestOptions
 from replay_formats.conversation import ReasoningField
 from swarm.check import prompts
 from swarm.check.budget import MAX_REQUESTS, MeteredClient, RequestsSpent
-from swarm.check.grading import THROTTLED, any_reply, timed_out
+from swarm.check.grading import THROTTLED, any_reply
 from swarm.check.probe import Grade, Outcome, PlannedProbe, SentProbe
 from swarm.diagnose import JudgedAttempt, judge_attempt
 from swarm.formats import FORMATS, Format, FormatRefused, reader_of
@@ -50,7 +50,7 @@ class Prober:
                 continue
             tries.append(sent)
             status = sent.exchange.status
-            if sent.answered or timed_out(sent) or not (status in (None, *THROTTLED) or (status or 0) >= 500):
+            if sent.answered or sent.exchange.timed_out or not (status in (None, *THROTTLED) or (status or 0) >= 500):
                 break
             await asyncio.sleep(min(sent.exchange.retry_after or 0, _LONGEST_WAIT_SECONDS))
         return tries or [sent]
@@ -58,7 +58,10 @@ class Prober:
     async def send(self, api: AgentApi, probe: PlannedProbe) -> Outcome:
         """Gives the reason in place of a probe that was not sent."""
         latest = self.sent[-_SILENCES_TO_GIVE_UP:]
-        if sum(timed_out(sent) or sent.exchange.status is None for sent in latest) == _SILENCES_TO_GIVE_UP:
+        if (
+            len([sent for sent in latest if sent.exchange.timed_out or not sent.exchange.status])
+            == _SILENCES_TO_GIVE_UP
+        ):
             return Grade("skipped", "the server had stopped answering")
         try:
             return await self._send(api, probe)
@@ -133,7 +136,9 @@ class Prober:
     async def _send(self, api: AgentApi, probe: PlannedProbe) -> SentProbe:
         exchange = (await self.examiner.send(api.name, encode(self.body(api, probe)), model=self.model)).result()
         attempt = new_attempt(exchange)
-        self.sent.append(sent := SentProbe(probe, api, exchange, JudgedAttempt(attempt, judge_attempt(attempt))))
+        was_slow = exchange.ended - exchange.started >= self.client.longest_reply
+        sent = SentProbe(probe, api, exchange, JudgedAttempt(attempt, judge_attempt(attempt)), was_slow)
+        self.sent.append(sent)
         self.on_reply(self.client.requests)
         return sent
 

@@ -6,6 +6,7 @@ import msgspec
 
 from swarm.diagnose import CAUSES, CauseFacts, Culprit, Remedy
 from swarm.diagnose.vocabulary import PROXY_COMMAND
+from swarm.engines.parser_advice import ParserAdvice
 
 LineResult: TypeAlias = Literal["pass", "fail", "skipped"]
 
@@ -14,10 +15,7 @@ CHECK_CAUSES: dict[str, CauseFacts] = {
     "tools_refused": CauseFacts(
         "the server refuses a request that declares tools",
         Culprit.PARSER,
-        Remedy(
-            "Start the server with this model's parsers (in vLLM, `--enable-auto-tool-choice --tool-call-parser NAME "
-            "--reasoning-parser NAME`), and with a chat template that takes tools."
-        ),
+        Remedy("Start the server with this model's parsers, and with a chat template that takes tools."),
     ),
     "reasoning_dropped": CauseFacts(
         "earlier reasoning does not reach the prompt from this field",
@@ -91,6 +89,8 @@ class ServerCheck(msgspec.Struct, kw_only=True):
     overall: ReplyCount
     burst: ReplyCount
     notes: list[str]
+    parser_advice: ParserAdvice | None
+    """Given where the server's parsers do not fit the model."""
 
     @property
     def failures(self) -> list[CheckLine]:

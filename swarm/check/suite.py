@@ -61,6 +61,9 @@ class Suite:
             self._try_without_tools(),
             self._try_tool_choice(),
         )
+        if not self.prober.calls_arrive:
+            (long,) = self._outcomes["long_arguments"]
+            self.lines["call"] = partial(comparisons.tools_in_prompt, call, opening[-1], long)
         pairs = [(streamed, unary)]
         twins = (self._outcomes["non_ascii_arguments"][0], self._outcomes["native_ids"][-1])
         sent = [each for each in twins if isinstance(each, SentProbe) and not each.was_refused]

@@ -46,7 +46,7 @@ class ModelServer(ScriptedServer):
     def __init__(self):
         super().__init__(self.chat)
         self.paths, self.demands = [], {}
-        self.gives_tokens = True
+        self.gives_tokens = self.renders_tools = True
         self.replies_in, self.reads = "reasoning", {"reasoning", "reasoning_content"}
         self.model_does = self.server_does = lambda body, output: None
         self.refuses = lambda body: None
@@ -84,6 +84,7 @@ class ModelServer(ScriptedServer):
         output = self.generate(body)
         tokens = list(map(ord, output.raw)) if self.gives_tokens and body.get("return_token_ids") else None
         prompt = " ".join(str(turn.get(key) or "") for turn in body["messages"] for key in ("content", *self.reads))
+        prompt += json.dumps(body.get("tools", [])) if self.renders_tools else ""
         return self._answer("chat", body, *replies.chat_reply(output, self.replies_in, len(prompt.split()), tokens))
 
     def responses(self, body):
