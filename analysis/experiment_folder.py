@@ -22,6 +22,7 @@ from filelock import FileLock, Timeout
 from analysis.design import Check, Design
 from swarm.errors import SwarmError
 from swarm.importers.experiment import is_experiment as is_experiment
+from swarm.record.private import open_private, private_folder, private_opener
 
 FORMAT = 1
 MANIFEST = "experiment.json"
@@ -112,7 +113,7 @@ class ExperimentFolder:
 
     def record(self, event: Event) -> None:
         """Append the event, and return once it is on the disk. Only for a folder from `write_experiment`."""
-        with (self.path / JOURNAL).open("a+b") as journal:
+        with open(self.path / JOURNAL, "a+b", opener=private_opener) as journal:
             if journal.tell():
                 journal.seek(-1, os.SEEK_END)
                 if journal.read(1) != b"\n":  # A kill or a full disk tore the last line.
@@ -157,7 +158,7 @@ def read_experiment(path: Path) -> ExperimentFolder:
 @contextmanager
 def write_experiment(path: Path, manifest: Manifest) -> Iterator[ExperimentFolder]:
     """Start an experiment in an empty folder, or resume the same one. One command at a time may do so."""
-    path.mkdir(parents=True, exist_ok=True)
+    private_folder(path, (MANIFEST, JOURNAL, "engines") if is_experiment(path) else ())
     if not is_experiment(path) and {entry.name for entry in path.iterdir()} - {_LOCK, _PARTIAL_MANIFEST}:
         raise SwarmError(f"{path} is not empty and holds no experiment. Choose another folder with --out.")
     try:
@@ -175,7 +176,7 @@ def write_experiment(path: Path, manifest: Manifest) -> Iterator[ExperimentFolde
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
     """Write it whole or not at all."""
-    with (path / _PARTIAL_MANIFEST).open("wb") as partial:
+    with open_private(path / _PARTIAL_MANIFEST) as partial:
         partial.write(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
         partial.flush()
         os.fsync(partial.fileno())

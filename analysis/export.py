@@ -18,6 +18,7 @@ from analysis.experiment_folder import JOURNAL, is_experiment, read_json, write_
 from analysis.study import Study
 from analysis.tally import THINK_ONLY_STOPS, AttemptKind, Example, RunFacts, RunTally, Timeline
 from swarm.errors import SwarmError, UsageError
+from swarm.record.private import private_folder, private_opener, write_private
 
 RUNS = "runs.csv"
 OUTCOMES = "outcomes.csv"
@@ -70,16 +71,16 @@ def write_export(study: Study, path: Path) -> None:
     """Write to a new or empty folder, or over an earlier export."""
     if not (folder := study.experiment):
         raise UsageError("Only an experiment has a compact export.")
-    path.mkdir(parents=True, exist_ok=True)
+    private_folder(path, [OUTCOMES] if is_export(path) else [])
     if any(path.iterdir()) and not is_export(path):
         raise SwarmError(f"{path} is not empty and is not an earlier export. Export to a new folder.")
     events = [*folder.checks.values(), *folder.runs.values(), *folder.failures, *filter(None, [folder.stop])]
     write_manifest(path, folder.manifest)
     _write_rows(path / OUTCOMES, OutcomeRow, outcome_rows(study))
     _write_rows(path / RUNS, RunRow, run_rows(study))
-    (path / JOURNAL).write_bytes(msgspec.json.Encoder().encode_lines(events))
+    write_private(path / JOURNAL, msgspec.json.Encoder().encode_lines(events))
     sample = _Sample(notes=study.notes, examples=list(study.examples.values()), timeline=study.timeline)
-    (path / SAMPLE).write_bytes(msgspec.json.encode(sample) + b"\n")
+    write_private(path / SAMPLE, msgspec.json.encode(sample) + b"\n")
 
 
 def read_export(path: Path, study: Study) -> None:
@@ -110,7 +111,7 @@ def _in_order(study: Study) -> list[RunTally]:
 
 
 def _write_rows(file: Path, kind: type[Row], rows: Sequence[Row]) -> None:
-    with file.open("w", encoding="utf-8", newline="") as stream:
+    with open(file, "w", encoding="utf-8", newline="", opener=private_opener) as stream:
         writer = csv.writer(stream, lineterminator="\n")
         writer.writerow(columns := columns_of(kind))
         writer.writerows([_to_cell(getattr(row, name)) for name in columns] for row in rows)

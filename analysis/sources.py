@@ -11,11 +11,11 @@ from analysis.export import is_export, read_export
 from analysis.provenance import circumstances, repeat_command
 from analysis.study import Study
 from analysis.tally import FAULTS, OUTCOMES, THINK_ONLY_STOPS, RunReading, RunTally
-from swarm.diagnose import Decoder
 from swarm.errors import SwarmError, UsageError
+from swarm.formats.tokenizer import Decoder
 from swarm.importers.detect import open_recordings
 from swarm.record import SCRIPTED_NOTICE, Recording, RunInfo, is_run_folder, open_run
-from swarm.record.joining import joined
+from swarm.record.agent_tracking import tracked_across_proxies
 from swarm.text import printable
 
 _MOST_NOTES = 20
@@ -60,7 +60,7 @@ def recordings_of(path: Path) -> Iterator[tuple[int, str, Recording]]:
         for run in read_experiment(path).runs.values():
             yield run.block, run.arm, _open_finished_run(path, run)
     else:
-        for block, recording in enumerate(joined(open_recordings(path))):
+        for block, recording in enumerate(tracked_across_proxies(open_recordings(path))):
             yield block, recording.info.kind, recording
 
 
@@ -98,7 +98,7 @@ def _add_runs(study: Study, folder: ExperimentFolder, decoder: Decoder | None) -
 
 
 def _study_of_recordings(path: Path, decoder: Decoder | None) -> Study:
-    recordings = list(joined(open_recordings(path)))
+    recordings = list(tracked_across_proxies(open_recordings(path)))
     info = recordings[0].info if recordings else RunInfo()
     arm = Arm(name=info.kind, scripted=any(found.info.scripted for found in recordings), model=info.model or "")
     design = Design(arms=[arm], blocks=len(recordings))

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from analysis.comparison import Counts
 from analysis.experiment_folder import Load
-from swarm.diagnose import INFRASTRUCTURE, Cause, Decoder, JudgedAttempt, Symptom, judge_recording
-from swarm.diagnose.verdicts import recorded_dialect
+from swarm.diagnose import INFRASTRUCTURE, Cause, JudgedAttempt, Symptom, judge_recording
+from swarm.diagnose.verdicts import recorded_format
 from swarm.errors import SwarmError
 from swarm.formats import Format
 from swarm.formats.detection import detect_format
+from swarm.formats.tokenizer import Decoder
 from swarm.record import Attempt, Recording
 from swarm.stats.rates import Count
 from swarm.text import printable
@@ -145,7 +146,7 @@ class RunReading:
         self.examples: dict[Cause, Example] = {}
         self.by_agent: dict[str, Count] = {}
         """Think-only stops among each agent's first attempts."""
-        self._format = recorded_dialect(recording.info)
+        self._format = recorded_format(recording.info)
         self._seen: Counter[Cause] = Counter()
         self._spans: list[TimelineSpan] = []
         self._at_work: dict[str, tuple[float, float]] = {}

@@ -15,8 +15,8 @@ from analysis.comparison import Contrast
 from analysis.design import Arm, deciding_questions
 from analysis.study import Study
 from analysis.tally import FAULTY_REPLIES, THINK_ONLY_STOPS, AttemptKind, count_by
-from swarm.diagnose import CAUSES, Cause, Culprit
-from swarm.diagnose.factors import ID_REPAIRS, REMEDY, Party, party_of
+from swarm.diagnose import CAUSES, Cause, Culprit, Party, blame
+from swarm.diagnose.factors import ID_REPAIRS, REMEDY, party_of
 from swarm.stats.rates import total
 
 Mechanism: TypeAlias = str
@@ -172,26 +172,16 @@ def _leading(failures: Counter[Mechanism]) -> Mechanism:
 
 
 def _party(cause: Cause, explaining: list[Effect], leads: list[Effect], histories: Counter[bool]) -> Party:
-    culprit = CAUSES[cause].culprit
-    if culprit.is_serving:
-        return Party.SERVING
-    parties = [effect.party for effect in explaining if effect.party]
-    foreign, own = histories[True], histories[False]
+    """Weigh what the histories show, which `blame` cannot see."""
+    culprit, foreign, own = CAUSES[cause].culprit, histories[True], histories[False]
     unprovoked = own > 0 and own >= _UNPROVOKED_SHARE * (foreign + own)
-    if culprit is Culprit.HISTORY:
-        # A server flag can hide a bad id, but only the history or the model can be its source.
-        if Party.CLIENT in parties or (foreign and not unprovoked):
-            return Party.CLIENT
-    elif parties:
-        return parties[0]
-    if not culprit.is_model or any(lead.party for lead in leads):
-        return Party.NOT_ISOLATED
-    if unprovoked or cause == "model_bad_arguments":
-        return Party.MODEL
-    # A fix that restores ids, and cures stops which all followed foreign ids, points at the replay.
-    if foreign and any(effect.restores_ids for effect in explaining):
-        return Party.CLIENT
-    return Party.NOT_ISOLATED
+    cured_by = [factor for effect in explaining if effect.party for factor in effect.contrast.factors]
+    has_lead = any(lead.party for lead in leads)
+    # Ids are to blame if the bad ones only followed foreign ones, or if a fix that restores them cures the stops.
+    restored = culprit.is_model and not has_lead and any(effect.restores_ids for effect in explaining)
+    if foreign and not unprovoked and (culprit is Culprit.HISTORY or restored):
+        cured_by.append("ids")
+    return blame(cause, cured_by, prompt_cleared=not has_lead and (unprovoked or cause == "model_bad_arguments"))
 
 
 def _effects(study: Study, outcome: str, mechanism: Mechanism) -> Iterator[Effect]:

@@ -15,7 +15,8 @@ from analysis.plots import DESCRIPTIONS, as_png, draw
 from analysis.report.document import Document, issue_markdown
 from analysis.report.findings import Findings, find
 from analysis.sources import open_study
-from swarm.diagnose import Decoder
+from swarm.formats.tokenizer import Decoder
+from swarm.record.private import private_folder, write_private
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,16 @@ def write_report(
     figures = ((name, draw(name, study, findings.deciding_outcome)) for name in DESCRIPTIONS)
     images = {name: as_png(figure) for name, figure in figures if figure}
     out = out or (path if path.is_dir() else Path(f"{path.stem}-report"))
-    (out / "plots").mkdir(parents=True, exist_ok=True)
+    private_folder(private_folder(out) / "plots", ["*.png"])
     for name in DESCRIPTIONS:
         (out / "plots" / f"{name}.png").unlink(missing_ok=True)  # It would be an earlier report's.
-    texts = {
-        out / "findings.md": issue_markdown(findings).encode(),
-        out / "findings.html": _html_page(findings, images).encode(),
+    texts: dict[Path, str | bytes] = {
+        out / "findings.md": issue_markdown(findings),
+        out / "findings.html": _html_page(findings, images),
         out / "findings.json": msgspec.json.format(msgspec.json.encode(findings)) + b"\n",
     }
     for file, content in (texts | {out / "plots" / f"{name}.png": image for name, image in images.items()}).items():
-        file.write_bytes(content)
+        write_private(file, content)
     return Report(findings, [*texts, out / "plots", *filter(None, [export])])
 
 

@@ -9,8 +9,8 @@ import msgspec
 from analysis.study import Study
 from analysis.tally import THINK_ONLY_STOPS
 from analysis.verdict import Conclusion
-from swarm.diagnose import CAUSES
-from swarm.diagnose.factors import REMEDY, Party
+from swarm.diagnose import CAUSES, Party
+from swarm.diagnose.factors import REMEDY
 from swarm.diagnose.vocabulary import ISOLATE_COMMAND, PROXY_COMMAND, RECORD_COMMAND
 from swarm.text import inline_code
 

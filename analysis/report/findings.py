@@ -12,8 +12,7 @@ from analysis.report.advice import Advice, advise
 from analysis.study import Study
 from analysis.tally import Example, RunTally, count_by, engine_versions
 from analysis.verdict import MECHANISMS, Conclusion, Mechanism, conclude
-from swarm.diagnose import Cause, Symptom
-from swarm.diagnose.factors import Party
+from swarm.diagnose import Cause, Party, Symptom
 from swarm.record import Table
 
 

@@ -6,8 +6,7 @@ from analysis.study import Study
 from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, TRUNCATED
 from analysis.verdict import MECHANISMS, Conclusion, Effect, Mechanism, mechanism_of
 from analysis.wording import level, listed, p_value, percent, points, rate_range
-from swarm.diagnose import CAUSES
-from swarm.diagnose.factors import Party
+from swarm.diagnose import CAUSES, Party
 from swarm.stats.rates import total
 from swarm.text import inline_code
 

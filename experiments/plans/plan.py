@@ -20,7 +20,8 @@ from experiments.plans.engines import read_engines
 from swarm.errors import SwarmError, UsageError
 from swarm.flags import as_flags
 from swarm.validation import convert, suggest
-from swarm.wire.endpoint import Endpoint, redact
+from swarm.wire.endpoint import Endpoint
+from swarm.wire.redaction import redact_text
 
 MAX_BLOCKS = 10_000
 _MAX_BYTES = 2**20
@@ -165,7 +166,7 @@ def _secrets(text: str) -> Iterator[str]:
 
 
 def _scrub(text: str, secrets: tuple[str, ...]) -> str:
-    return redact(_URL_USER.sub("[redacted]@", text).encode(), secrets).decode()
+    return redact_text(_URL_USER.sub("[redacted]@", text), secrets)
 
 
 def _fingerprint(settings: str, arms: tuple[PlannedArm, ...]) -> str:

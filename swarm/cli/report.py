@@ -28,7 +28,7 @@ def command(path: Path, out: Path | None, export: Path | None, tokenizer: Path |
     DIR may also be a proxy's recording, a compact export, or anything else that `swarm inspect` reads.
     """
     from analysis.report import write_report
-    from swarm.diagnose import load_decoder
+    from swarm.formats.tokenizer import load_decoder
 
     tell(f"Judging {path}")
     decoder = load_decoder(tokenizer) if tokenizer else None

@@ -78,6 +78,12 @@ def test_the_findings_come_in_order_and_the_json_is_what_was_printed(reported):
     assert json.loads((folder / "findings.json").read_text()) == printed
 
 
+def test_an_experiment_its_report_and_its_export_are_their_owners_alone(reported):
+    for folder in (reported[0], reported[0].with_name("export")):
+        files = [path for path in (folder, *folder.rglob("*")) if path.name not in (".lock", "runs")]
+        assert [path for path in files if path.stat().st_mode & 0o077] == []
+
+
 def test_the_page_holds_its_five_plots_and_loads_nothing(reported):
     page = Page((reported[0] / "findings.html").read_text())
     assert [address[:27] for address in page.addresses] == ["data:image/png;base64,iVBOR"] * 5
