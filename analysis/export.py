@@ -2,7 +2,7 @@
 
 experiment.json, journal.jsonl   as in the experiment's folder
 runs.csv                         a row for each run. It is also a counts file for `swarm compare`.
-outcomes.csv                     attempts by run, symptom and cause
+outcomes.csv                     attempts by run, symptom, cause, fate and suspicions
 sample.json                      one run's timeline, and one failure of each cause
 """
 
@@ -40,9 +40,21 @@ class OutcomeRow(AttemptKind, frozen=True, kw_only=True):
     attempts: Annotated[int, msgspec.Meta(ge=1)]
 
 
+class _StoredExample(Example, frozen=True, kw_only=True):
+    """Some stored exports have these two in place of the panels."""
+
+    generated: str | None = None
+    received: str | None = None
+
+    def current(self) -> Example:
+        texts = {"The model generated": self.generated, "The client received": self.received}
+        panels = self.panels or {title: text for title, text in texts.items() if text is not None}
+        return msgspec.structs.replace(_convert(self, Example), panels=panels)
+
+
 class _Sample(msgspec.Struct, kw_only=True):
     notes: list[str]
-    examples: list[Example]
+    examples: list[_StoredExample]
     timeline: Timeline | None
 
 
@@ -79,7 +91,7 @@ def write_export(study: Study, path: Path) -> None:
     _write_rows(path / OUTCOMES, OutcomeRow, outcome_rows(study))
     _write_rows(path / RUNS, RunRow, run_rows(study))
     write_private(path / JOURNAL, msgspec.json.Encoder().encode_lines(events))
-    sample = _Sample(notes=study.notes, examples=list(study.examples.values()), timeline=study.timeline)
+    sample = {"notes": study.notes, "examples": list(study.examples.values()), "timeline": study.timeline}
     write_private(path / SAMPLE, msgspec.json.encode(sample) + b"\n")
 
 
@@ -97,7 +109,7 @@ def read_export(path: Path, study: Study) -> None:
         study.runs.append(runs[key])
     sample = read_json(path / SAMPLE, _Sample)
     study.notes, study.timeline = sample.notes, sample.timeline
-    study.examples = {example.cause: example for example in sample.examples}
+    study.examples = {example.cause: example.current() for example in sample.examples}
 
 
 def _convert(source: msgspec.Struct, kind: type[Row], **more: Any) -> Row:

@@ -1,6 +1,8 @@
 """How plain recordings were made, and the command that makes them again."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,9 +12,10 @@ from swarm.agents.settings import RunSettings
 from swarm.flags import as_flags, changed_settings, command_line, lab_settings
 from swarm.record import RunInfo
 from swarm.repairs import REPAIRS
-from swarm.repairs.settings import ProxySettings
+from swarm.repairs.settings import NO_REPAIRS, ProxySettings
 from swarm.text import one_line
 
+USUAL_ADDRESS = "http://localhost:8000"
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
@@ -33,14 +36,25 @@ def _facts(info: RunInfo) -> dict[str, str]:
         "Model": info.model or "not recorded",
         "Server's version": info.server_version or "not known",
     }
-    try:
-        if info.kind == "proxy" and "proxy" in info.settings:
-            return facts | _proxy_facts(msgspec.convert(info.settings["proxy"], ProxySettings))
+    if proxy := proxy_settings(info):
+        return facts | _proxy_facts(proxy)
+    with suppress(msgspec.ValidationError):  # A later release may have written them.
         if info.kind in ("run", "client") and info.settings:
             return facts | _run_facts(msgspec.convert(info.settings, RunSettings))
-    except msgspec.ValidationError:
-        pass  # A later release may have written them.
     return facts
+
+
+def proxy_settings(info: RunInfo) -> ProxySettings | None:
+    """Those of the proxy that made a recording. A repair that they do not name did not exist then, and so was off."""
+    with suppress(msgspec.ValidationError, KeyError, TypeError):
+        return msgspec.convert(msgspec.to_builtins(NO_REPAIRS) | info.settings["proxy"], ProxySettings)
+    return None
+
+
+def address_to_show(info: RunInfo) -> str:
+    """Reports get published, so only an address on the user's own machine is shown. The lab's is gone by now."""
+    is_local = re.match(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:|/|$)", info.endpoint or "")
+    return info.endpoint if info.endpoint and is_local and not info.engine else USUAL_ADDRESS
 
 
 def _run_facts(settings: RunSettings) -> dict[str, str]:
@@ -62,12 +76,12 @@ def _proxy_facts(settings: ProxySettings) -> dict[str, str]:
 
 
 def repeat_command(info: RunInfo, path: Path) -> str:
-    """Only our own runs can be made again. A server's address is left out, since reports are published."""
+    """Only our own runs can be made again."""
     if info.kind not in ("run", "client") or not info.settings:
         return command_line(["swarm", "report", str(path)])
     if info.engine and info.engine.get("kind") != "gpu":
         server = lab_settings(info.engine, info.server_version)
     else:
-        server = {"endpoint": "URL", "model": info.model}
+        server = {"endpoint": address_to_show(info), "model": info.model}
     changed = changed_settings(info.settings, msgspec.to_builtins(RunSettings()))
     return command_line(["swarm", "run", *as_flags(server | changed)])

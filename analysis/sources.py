@@ -35,6 +35,7 @@ def open_study(path: Path, decoder: Decoder | None = None) -> Study:
     if is_export(path):
         read_export(path, study)
     else:
+        study.location = printable(str(path))
         _add_runs(study, folder, decoder)
     return study
 
@@ -48,7 +49,7 @@ def open_counts(path: Path, outcome_name: str | None = None) -> CountsTable:
     if not is_experiment(path):
         raise SwarmError(f"{path} is not an experiment, so it has no arms to compare. For a run, use `swarm report`.")
     study, outcome = open_study(path), OUTCOMES[outcome_name or THINK_ONLY_STOPS.name]
-    notes = [*study.caveats(), *[SCRIPTED_NOTICE] * study.scripted]
+    notes = [*study.caveats(), SCRIPTED_NOTICE] if study.scripted else study.caveats()
     return CountsTable(study.design, outcome.counts(study.runs), notes, outcome.title, study.checks(), study.scripted)
 
 
@@ -93,7 +94,7 @@ def _add_runs(study: Study, folder: ExperimentFolder, decoder: Decoder | None) -
         recording = _open_finished_run(folder.path, run)
         reading = RunReading(recording, run.block, run.arm, decoder)
         reading.tally.engine_version = run.engine_version or reading.tally.engine_version
-        reading.tally.server_load = run.load
+        reading.tally.server_load, study.info = run.load, recording.info
         _add(study, reading, [f"{run.folder}: {note}" for note in recording.notes])
 
 
@@ -108,6 +109,7 @@ def _study_of_recordings(path: Path, decoder: Decoder | None) -> Study:
     for block, recording in enumerate(recordings):
         reading = RunReading(recording, block, arm.name, decoder)
         _add(study, reading, recording.notes)
+        study.info, study.outcomes = reading.info, study.outcomes + reading.outcomes
         if len(recordings) == 1:
             study.by_agent, study.tables = list(reading.by_agent.values()), recording.tables
     if not any(run.kinds for run in study.runs):

@@ -1,6 +1,7 @@
 """An experiment, a run or an imported record, reduced to what the analysis needs."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,9 +10,18 @@ import msgspec
 from analysis.comparison import Comparison, Contrast, compare_counts
 from analysis.design import Check, Design
 from analysis.experiment_folder import ExperimentFolder
-from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, Example, Outcome, RunTally, Timeline, engine_versions
-from swarm.diagnose import INFRASTRUCTURE, Cause
-from swarm.record import Table
+from analysis.tally import (
+    OUTCOMES,
+    THINK_ONLY_STOPS,
+    AttemptKind,
+    Example,
+    Outcome,
+    RunTally,
+    Timeline,
+    engine_versions,
+)
+from swarm.diagnose import INFRASTRUCTURE, Cause, Outcomes
+from swarm.record import RunInfo, Table
 from swarm.stats.rates import Count, clustered_interval
 
 
@@ -25,8 +35,8 @@ class Study:
     design: Design
     command: str
     """What repeats it."""
-    location: str = "RUN_FOLDER"
-    """What `swarm isolate` and `swarm inspect` would be given."""
+    location: str | None = None
+    """What `swarm isolate` and `swarm inspect` would be given. A compact export has nothing for them."""
     experiment: ExperimentFolder | None = None
     runs: list[RunTally] = field(default_factory=list)
     timeline: Timeline | None = None
@@ -37,10 +47,17 @@ class Study:
     tables: list[Table] = field(default_factory=list)
     circumstances: dict[str, str] = field(default_factory=dict)
     """How plain recordings were made."""
+    info: RunInfo = field(default_factory=RunInfo)
+    """That of the latest recording."""
+    outcomes: Outcomes = field(default_factory=Outcomes)
+    """What the server sent and what clients were delivered. An experiment records only the second."""
 
     @property
     def scripted(self) -> bool:
         return any(arm.scripted for arm in self.design.arms)
+
+    def total(self, counted: Callable[[AttemptKind], bool]) -> int:
+        return sum(run.total(counted) for run in self.runs)
 
     def runs_by_arm(self) -> dict[str, list[RunTally]]:
         """In the design's order, without the arms that have none."""
@@ -79,8 +96,10 @@ class Study:
     def caveats(self) -> list[str]:
         """What a reader of the numbers must know."""
         caveats = [*self._progress(), *self.notes]
-        if unanswered := sum(run.total(lambda kind: kind.symptom in INFRASTRUCTURE) for run in self.runs):
+        if unanswered := self.total(lambda kind: kind.symptom in INFRASTRUCTURE and not kind.is_faulty):
             caveats.append(f"Left out of every rate: {unanswered:,} attempt(s) that got an HTTP error or were cut.")
+        if abandoned := self.total(lambda kind: kind.fate == "abandoned"):
+            caveats.append(f"Left out of every rate: {abandoned:,} attempt(s) whose client hung up.")
         if slow := sum(run.client_bottleneck for run in self.runs):
             caveats.append(f"The client was the bottleneck in {slow} run(s), so the load was lower than planned.")
         if self.by_agent:

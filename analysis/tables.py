@@ -16,7 +16,7 @@ from analysis.plots import DESCRIPTIONS, draw
 from analysis.report.document import issue_markdown
 from analysis.report.findings import Findings, find
 from analysis.sources import open_study, recordings_of
-from analysis.tally import OUTCOMES, THINK_ONLY_STOPS
+from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, fate_of
 from swarm.diagnose import judge_recording
 from swarm.errors import UsageError
 from swarm.validation import suggest
@@ -50,7 +50,7 @@ class Results:
         return frame
 
     def diagnoses(self) -> pd.DataFrame:
-        """The number of attempts by run, symptom and cause."""
+        """The number of attempts by run, symptom, cause, fate and suspicions."""
         return _frame(outcome_rows(self._study), OutcomeRow)
 
     def attempts(self) -> pd.DataFrame:
@@ -105,6 +105,10 @@ class Results:
                     "seconds": attempt.ended - attempt.started if attempt.started else None,
                     **_fields(verdict, "symptom", "cause") | _fields(reply, "finish_reason"),
                     "think_only_stop": judged.is_think_only_stop,
+                    "suspicions": " ".join(verdict.suspicions),
+                    "fate": fate_of(judged),
+                    "delivered": judged.delivered,
+                    "repairs": " ".join(attempt.delivery.repairs) if attempt.delivery else "",
                     **_fields(reply.usage, "prompt_tokens", "completion_tokens"),
                 }
 

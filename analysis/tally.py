@@ -5,26 +5,35 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from analysis.comparison import Counts
 from analysis.experiment_folder import Load
-from swarm.diagnose import INFRASTRUCTURE, Cause, JudgedAttempt, Symptom, judge_recording
+from swarm.diagnose import (
+    CAUSES,
+    INFRASTRUCTURE,
+    SYMPTOM_MEANINGS,
+    Cause,
+    Culprit,
+    JudgedAttempt,
+    Outcomes,
+    Symptom,
+    judge_recording,
+)
 from swarm.diagnose.verdicts import recorded_format
 from swarm.errors import SwarmError
 from swarm.formats import Format
 from swarm.formats.detection import detect_format
 from swarm.formats.tokenizer import Decoder
 from swarm.record import Attempt, Recording
+from swarm.render.attempt import panels
 from swarm.stats.rates import Count
 from swarm.text import printable
 
-FAULTS: frozenset[Symptom] = frozenset(
-    {"degenerate", "think_only", "empty", "leaked_marker", "broken_call", "lost_call"}
-)
+FAULTS = frozenset(SYMPTOM_MEANINGS) - INFRASTRUCTURE - {"truncated", "ok"}
 """The reply ended normally, and yet is of no use or not what the model wrote."""
 MOST_SPANS = 10_000
 # Requests are large, so a run has only so many read, of the healthy and of each cause that ids can sway.
@@ -32,16 +41,19 @@ _HISTORIES = {"none": 40, "bad_call_id": 300, "eos_after_think": 300, "eos_in_th
 # A quote inside a JSON string is escaped, so this matches keys only.
 _FOREIGN_ID = re.compile(rb'call_id"\s*:\s*"(?!functions\.[^":]+:\d+")')
 _ID_THAT_NAMES = re.compile(rb'call_id"\s*:\s*"functions[._]')
+_NO_FAULT = (Culprit.NOBODY, Culprit.CONNECTION, Culprit.UNPROVEN)
 _EXAMPLE_CHARACTERS = 1200
 
 Key = TypeVar("Key")
+Fate = Literal["delivered", "cured", "hidden", "abandoned"]
+"""What came of a server's reply. A hidden one answered a proxy's own try, and an abandoned one's client hung up."""
 
 
 class AttemptKind(msgspec.Struct, frozen=True, kw_only=True):
     """What attempts are counted by."""
 
     first: bool
-    """Not a retry."""
+    """Neither a client's retry nor a proxy's."""
     symptom: Symptom
     cause: Cause
     think_only_stop: bool
@@ -49,11 +61,20 @@ class AttemptKind(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the history held a call id that is not in Kimi K2's form. None where it was not read."""
     ids_name_functions: bool = True
     """False where the model is not known to be one whose call ids name the function. Its ids are no suspects."""
+    fate: Fate = "delivered"
+    suspicions: str = ""
+    """Their names, separated by blanks."""
 
     @property
     def is_faulty(self) -> bool:
-        """A loop is a fault even when it is the token limit that ends it."""
-        return self.symptom in FAULTS or self.cause == "degenerate_output"
+        """A refusal, a loop or a full context is a fault too, whichever way it ended the reply."""
+        if self.symptom in FAULTS or self.cause == "degenerate_output":
+            return True
+        return self.cause != "length" and CAUSES[self.cause].culprit not in _NO_FAULT
+
+    @property
+    def is_answered(self) -> bool:
+        return self.symptom not in INFRASTRUCTURE and self.fate != "abandoned"
 
 
 class RunFacts(msgspec.Struct, kw_only=True):
@@ -83,9 +104,9 @@ class RunTally(RunFacts, kw_only=True):
         return Count(self.agents_lost, self.agents_lost + self.agents_completed)
 
     def share(self, counted: Callable[[AttemptKind], bool]) -> Count:
-        """Among the first attempts that were answered."""
-        firsts = [(kind, n) for kind, n in self.kinds.items() if kind.first and kind.symptom not in INFRASTRUCTURE]
-        return Count(sum(n for kind, n in firsts if counted(kind)), sum(n for _, n in firsts))
+        """Among the first attempts that were answered, and those that are counted for being refused."""
+        among = self.total(lambda kind: kind.first and (kind.is_answered or counted(kind)))
+        return Count(self.total(lambda kind: kind.first and counted(kind)), among)
 
     def total(self, counted: Callable[[AttemptKind], bool]) -> int:
         """Among all attempts."""
@@ -105,7 +126,7 @@ def engine_versions(runs: Iterable[RunTally]) -> list[str]:
     return sorted({run.engine_version for run in runs if run.engine_version})
 
 
-class TimelineSpan(msgspec.Struct, frozen=True, array_like=True):
+class TimelineSpan(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """One attempt on a timeline."""
 
     agent: str
@@ -114,6 +135,7 @@ class TimelineSpan(msgspec.Struct, frozen=True, array_like=True):
     first: bool
     symptom: Symptom
     think_only_stop: bool
+    fate: Fate = "delivered"
 
 
 class Timeline(msgspec.Struct, frozen=True):
@@ -134,8 +156,9 @@ class Example(msgspec.Struct, frozen=True, kw_only=True):
     symptom: Symptom
     cause: Cause
     evidence: str
-    generated: str | None
-    received: str
+    panels: dict[str, str] = {}
+    """By title: what the model generated, what the server sent, and what the client received."""
+    engine: str | None = None
 
 
 class RunReading:
@@ -143,6 +166,7 @@ class RunReading:
 
     def __init__(self, recording: Recording, block: int, arm: str, decoder: Decoder | None = None) -> None:
         self.tally = RunTally(block=block, arm=arm, generated_tokens=0, engine_version=recording.info.server_version)
+        self.outcomes, self.info = Outcomes(), recording.info
         self.examples: dict[Cause, Example] = {}
         self.by_agent: dict[str, Count] = {}
         """Think-only stops among each agent's first attempts."""
@@ -159,7 +183,9 @@ class RunReading:
     def _add(self, judged: JudgedAttempt) -> None:
         attempt, kind, tally = judged.attempt, self._kind(judged), self.tally
         tally.kinds[kind] += 1
-        if tally.generated_tokens is not None and kind.symptom not in INFRASTRUCTURE:
+        self.outcomes.add(judged)
+        self.info = attempt.segment or self.info
+        if tally.generated_tokens is not None and kind.is_answered:
             billed = attempt.reply.usage.completion_tokens
             tally.generated_tokens = None if billed is None else tally.generated_tokens + billed
         if judged.counts_as_first:
@@ -169,9 +195,9 @@ class RunReading:
             first, last = self._at_work.get(attempt.agent, (attempt.started, attempt.started))
             self._at_work[attempt.agent] = min(first, attempt.started), max(last, attempt.ended)
         if attempt.started and len(self._spans) < MOST_SPANS:
-            times = attempt.started, max(attempt.started, attempt.ended)
-            self._spans.append(TimelineSpan(attempt.agent, *times, kind.first, kind.symptom, kind.think_only_stop))
-        if kind.is_faulty and kind.cause not in self.examples and not attempt.counted_as:
+            place = attempt.agent, attempt.started, max(attempt.started, attempt.ended)
+            self._spans.append(TimelineSpan(*place, kind.first, kind.symptom, kind.think_only_stop, kind.fate))
+        if kind.is_faulty and kind.cause not in self.examples and not attempt.counted_as and not attempt.asked_by:
             self.examples[kind.cause] = _example(judged, tally.arm)
 
     def _kind(self, judged: JudgedAttempt) -> AttemptKind:
@@ -179,12 +205,14 @@ class RunReading:
         self._seen[cause] += 0 if attempt.counted_as else 1
         foreign, named = _ids_of(attempt, self._format, reads_history=self._seen[cause] <= _HISTORIES.get(cause, 0))
         return AttemptKind(
-            first=attempt.retry == 0,
+            first=attempt.retry == 0 and not attempt.asked_by,
             symptom=judged.verdict.symptom,
             cause=cause,
             think_only_stop=judged.is_think_only_stop,
             foreign_ids=foreign,
             ids_name_functions=named,
+            fate=fate_of(judged),
+            suspicions=" ".join(judged.verdict.suspicions),
         )
 
     def _add_context(self, recording: Recording) -> None:
@@ -195,6 +223,14 @@ class RunReading:
             tally.client_bottleneck = load.bottleneck
         if self._at_work:
             tally.agent_seconds = round(sum(last - first for first, last in self._at_work.values()), 3)
+
+
+def fate_of(judged: JudgedAttempt) -> Fate:
+    if judged.delivered is None:
+        return "hidden"
+    if judged.verdict.symptom == "ok":
+        return "abandoned" if judged.attempt.reply.client_left else "delivered"
+    return "cured" if judged.delivered == "ok" else "delivered"
 
 
 def _ids_of(attempt: Attempt, format: Format | None, *, reads_history: bool) -> tuple[bool | None, bool]:
@@ -218,10 +254,7 @@ def _from_zero(spans: list[TimelineSpan]) -> list[TimelineSpan]:
 
 
 def _example(judged: JudgedAttempt, arm: str) -> Example:
-    attempt, reply = judged.attempt, judged.attempt.reply
-    short = _EXAMPLE_CHARACTERS // 3
-    calls = "; ".join(f"{call.name}({call.arguments})" for call in reply.calls)
-    received = {"reasoning": reply.reasoning, "text": reply.text, "calls": calls, "finish_reason": reply.finish_reason}
+    attempt = judged.attempt
     return Example(
         arm=arm,
         agent=printable(attempt.agent, 100),
@@ -229,8 +262,8 @@ def _example(judged: JudgedAttempt, arm: str) -> Example:
         symptom=judged.verdict.symptom,
         cause=judged.verdict.cause,
         evidence=printable(judged.verdict.evidence, _EXAMPLE_CHARACTERS),
-        generated=None if attempt.generated is None else printable(attempt.generated, _EXAMPLE_CHARACTERS),
-        received="\n".join(f"{name}: {printable(value or '(none)', short)}" for name, value in received.items()),
+        panels={panel.title: panel.as_text(_EXAMPLE_CHARACTERS) for panel in panels(attempt)},
+        engine=judged.engine(),
     )
 
 
@@ -252,9 +285,11 @@ class Outcome:
 
 
 def _retries(run: RunTally) -> Count:
-    """A retry after an infrastructure failure is left out with it."""
-    retries = run.total(lambda kind: not kind.first) - run.total(lambda kind: kind.symptom in INFRASTRUCTURE)
-    return Count(max(0, retries), run.total(lambda kind: kind.symptom not in INFRASTRUCTURE))
+    """Those of clients. A retry after an infrastructure failure is left out with it."""
+    retries = run.total(lambda kind: not kind.first and kind.fate != "hidden")
+    unanswered = run.total(lambda kind: kind.symptom in INFRASTRUCTURE and kind.fate == "delivered")
+    attempts = run.total(lambda kind: kind.fate != "hidden")
+    return Count(max(0, retries - unanswered), attempts - unanswered)
 
 
 def _of_first_attempts(name: str, label: str, counted: Callable[[AttemptKind], bool]) -> Outcome:

@@ -22,11 +22,7 @@ from swarm.stats.rates import total
 Mechanism: TypeAlias = str
 """A way of failing: one cause, or several that `CAUSES` puts together."""
 
-MECHANISMS: dict[Cause, Mechanism] = {
-    cause: facts.mechanism or cause
-    for cause, facts in CAUSES.items()
-    if facts.culprit not in (Culprit.NOBODY, Culprit.CONNECTION, Culprit.UNPROVEN)
-}
+MECHANISMS: dict[Cause, Mechanism] = {cause: facts.mechanism or cause for cause, facts in CAUSES.items()}
 
 # The primary outcome decides, unless it is less than this share of the mechanism's failures.
 _PRIMARY_SHARE = 0.8
@@ -110,7 +106,7 @@ class Conclusion(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def mechanism_of(kind: AttemptKind) -> Mechanism | None:
-    return MECHANISMS.get(kind.cause, "unknown") if kind.is_faulty else None
+    return MECHANISMS[kind.cause] if kind.is_faulty else None
 
 
 def conclude(study: Study) -> list[Conclusion]:

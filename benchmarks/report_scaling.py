@@ -27,7 +27,8 @@ SMALLEST = 100
 
 def streamed_reply(failed: bool) -> bytes:
     deltas: list[dict[str, object]] = [{"reasoning": word} for word in THINKING]
-    call = {"index": 0, "id": "functions.Read:1", "function": {"name": "Read", "arguments": ARGUMENTS}}
+    function = {"name": "Read", "arguments": ARGUMENTS}
+    call = {"index": 0, "id": "functions.Read:1", "type": "function", "function": function}
     deltas += [] if failed else [{"tool_calls": [call]}]
     choices = [{"index": 0, "delta": delta, "token_ids": [7]} for delta in deltas]
     choices.append({"index": 0, "delta": {}, "finish_reason": "stop" if failed else "tool_calls"})

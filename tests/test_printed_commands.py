@@ -101,7 +101,7 @@ def test_a_runs_settings_and_its_lab_survive_the_round_trip(run, lab):
 def test_a_run_on_gpus_is_not_repeated_in_the_lab():
     engine = msgspec.to_builtins(GpuEngine(model="org/model"))
     info = RunInfo(model="org/model", settings={"agents": 2}, engine=engine)
-    assert repeat_command(info, Path()) == "swarm run --endpoint URL --model org/model --agents 2"
+    assert repeat_command(info, Path()) == "swarm run --endpoint http://localhost:8000 --model org/model --agents 2"
 
 
 def test_the_next_steps_of_a_run(server, tmp_path, monkeypatch):
@@ -144,9 +144,10 @@ def commands_in_source():
 
 def test_every_command_in_a_remedy_or_a_message_has_real_flags_and_choices():
     lines = set(commands_in_source())
-    assert {"swarm proxy --upstream URL --port 8001 --unary", "swarm fix k3-parser"} <= lines
+    assert {"swarm proxy --upstream URL --port 8001 --no-repairs --out recording", "swarm fix"} <= lines
     for line in lines:
-        command, words = find_command(shlex.split(line, comments=True)[1:])
+        # `--1` stands for a flag whose name is filled in at run time.
+        command, words = find_command([word for word in shlex.split(line, comments=True)[1:] if word != "--1"])
         context = click.Context(command, help_option_names=["-h", "--help"])
         try:
             values, _, _ = command.make_parser(context).parse_args(words)

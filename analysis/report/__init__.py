@@ -11,7 +11,8 @@ from jinja2 import Environment
 from markdown_it import MarkdownIt
 
 from analysis.export import write_export
-from analysis.plots import DESCRIPTIONS, as_png, draw
+from analysis.plot_style import as_png
+from analysis.plots import DESCRIPTIONS, draw
 from analysis.report.document import Document, issue_markdown
 from analysis.report.findings import Findings, find
 from analysis.sources import open_study

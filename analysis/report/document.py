@@ -1,6 +1,7 @@
 """The findings as Markdown."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ from analysis import wording
 from analysis.report.advice import Advice
 from analysis.report.findings import ArmSummary, Fault, Findings
 from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, Example
-from swarm.diagnose import CAUSE_MEANINGS, Cause, Symptom
+from swarm.diagnose import CAUSE_MEANINGS, SUSPICION_MEANINGS, SYMPTOM_MEANINGS, Cause, Symptom
 from swarm.record import SCRIPTED_NOTICE, Table
 from swarm.render import markdown as markup
 from swarm.render.markdown import bullets, prose
@@ -17,6 +18,24 @@ from swarm.text import fenced, inline_code
 GITHUB_LIMIT = 65_536
 """The most characters in the body of an issue."""
 _ADVICE_HEADINGS = {"fix": "The fix", "limitation": "The confirmed limitation", "next step": "What to do next"}
+_TERMS = {
+    "attempt": "An attempt is one request to the server. A first attempt is not a retry, by a client or a proxy.",
+    "step": "A step is one turn of an agent, with its retries.",
+    "think-only stop": "A think-only stop is a reply that ends normally with thinking, but with no text and no call.",
+    "faulty repl(y|ie)": "A faulty reply is a refusal, or any failure but a lost connection and the token limit.",
+    "symptom": "A symptom is what is wrong with a reply. Its cause is what the evidence proves.",
+    "token": "A token is a piece of a word. The raw tokens are the model's output before the server parses it.",
+    "call id": "A call id names a tool call. A foreign one is not in the form that the model writes.",
+    "run": "A run is one swarm of agents, or one recording.",
+    "arm": "An arm is one combination of settings. The baseline is the arm that the others are held against.",
+    "block": "A block runs every arm once, on the same tasks.",
+    "factor": "A factor is a setting that an experiment can vary.",
+    "interval": "An interval holds the true value with the confidence given, which allows for failures that cluster.",
+    "point": "Points are percentage points: from 12% to 2% is -10 points.",
+    "Holm p": "p is how often chance alone gives so large a difference. Holm p allows for making several comparisons.",
+    "in flight": "Requests in flight are sent and not yet answered. The server has each running or waiting.",
+}
+_MEANINGS = {**SYMPTOM_MEANINGS, **CAUSE_MEANINGS, **SUSPICION_MEANINGS}
 
 Row = list[str | int | float]
 
@@ -47,10 +66,15 @@ class Document:
             "## To repeat it",
             fenced(findings.command, "sh"),
         ]
-        return "\n\n".join(filter(None, blocks)) + "\n"
+        text = "\n\n".join(filter(None, blocks))
+        words = re.sub(r"(?m)^!\[.*", "", text)
+        used = [meaning for term, meaning in _TERMS.items() if re.search(rf"(?i)\b{term}s?\b", words)]
+        used += [f"`{name}`: {meaning}." for name, meaning in _MEANINGS.items() if f"`{name}`" in words]
+        return f"{text}\n\n## Terms\n\n{bullets(used)}\n"
 
     def _opening(self) -> Iterator[str]:
         yield f"# {self.findings.headline}"
+        yield f"**{prose(self.findings.first_line)}**"
         yield from map(prose, self.findings.summary())
         if self.findings.scripted:
             yield f"> {SCRIPTED_NOTICE}"
@@ -59,12 +83,13 @@ class Document:
         findings = self.findings
         yield "## Evidence"
         yield prose(_provenance(findings))
-        yield bullets(findings.caveats)
+        yield bullets([*findings.repairs, *findings.caveats])
         for name in _weighed_outcomes(findings):
             yield from self._outcome(name)
         yield "### Causes"
         yield self._table(_causes(findings))
         yield self._plot("causes")
+        yield self._table(_suspicions(findings.arms))
         yield bullets(findings.also_found)
         if findings.example:
             yield from _example(findings.example)
@@ -87,11 +112,9 @@ class Document:
         deciding = name == self.findings.deciding_outcome
         yield f"### {outcome.label.capitalize()}"
         if name != THINK_ONLY_STOPS.name:
-            yield (
-                "Many failures were not think-only stops, so all faulty replies are weighed too: think-only or "
-                "empty ones, leaked markers, and broken or lost calls."
-            )
-        yield self._table(wording.rates_table(outcome.title, comparison))
+            yield "Many failures were not think-only stops, so all faulty replies are weighed too."
+        whose = "delivered to agents" if self.findings.kind == "experiment" else "sent by the server"
+        yield self._table(wording.rates_table(f"{outcome.title}, as {whose}", comparison))
         yield self._plot("rates") if deciding else ""
         yield from map(self._table, wording.contrast_tables(comparison))
         yield bullets(wording.contrast_notes(comparison)[: self.most_rows])
@@ -107,8 +130,9 @@ class Document:
     def _table(self, table: Table) -> str:
         """A table may be quoted alone, so each says that the model was scripted."""
         title = f"{table.title} (scripted model)" if self.findings.scripted else table.title
-        most = self.most_rows or len(table.rows)
-        return markup.table(Table(title, table.columns, table.rows), most) if table.rows else ""
+        start = 1 if table.columns[:1] == ["Arm"] and self.findings.kind != "experiment" else 0
+        shown = Table(title, table.columns[start:], [row[start:] for row in table.rows])
+        return markup.table(shown, self.most_rows or len(shown.rows)) if shown.rows else ""
 
     def _plot(self, name: str) -> str:
         return f"![{self.plots[name]}]({name})" if name in self.plots else ""
@@ -119,7 +143,7 @@ def _advice(advice: Advice) -> Iterator[str]:
     if advice.commands:
         yield fenced("\n".join(advice.commands), "sh")
     if advice.does_not_cure:
-        yield "It does not cure:" if advice.kind == "fix" else "Bear in mind:"
+        yield "Think-only stops have other causes too, which the proxy treats and this fix alone does not:"
         yield bullets(advice.does_not_cure)
 
 
@@ -140,24 +164,31 @@ def _provenance(findings: Findings) -> str:
 
 
 def _causes(findings: Findings) -> Table:
-    totals: Counter[tuple[Symptom, Cause]] = Counter()
-    for arm in findings.arms:
-        totals.update({(found.symptom, found.cause): found.attempts for found in arm.diagnoses})
+    """What a proxy made of the replies has columns only where it did anything."""
+    totals: dict[tuple[Symptom, Cause], Counter[str]] = defaultdict(Counter)
+    for found in (found for arm in findings.arms for found in arm.diagnoses):
+        reached = found.attempts - found.cured - found.hidden
+        counts = {"Attempts": found.attempts, "Cured": found.cured, "Proxy's tries": found.hidden}
+        totals[found.symptom, found.cause].update(counts | {"Reached clients": reached})
+    columns = list(next(iter(totals.values()), ()))[: None if findings.repairs else 1]
     rows: list[Row] = [
-        [inline_code(symptom), inline_code(cause), count, CAUSE_MEANINGS[cause]]
-        for (symptom, cause), count in totals.most_common()
+        [inline_code(symptom), inline_code(cause), *(counts[name] for name in columns)]
+        for (symptom, cause), counts in sorted(totals.items(), key=lambda item: -item[1]["Attempts"])
     ]
-    return Table("All attempts, retries included", ["Symptom", "Cause", "Attempts", "Meaning"], rows)
+    title = "What agents were delivered" if findings.kind == "experiment" else "What the server sent"
+    return Table(f"{title}, retries included", ["Symptom", "Cause", *columns], rows)
+
+
+def _suspicions(arms: list[ArmSummary]) -> Table:
+    rows: list[Row] = [[arm.name, inline_code(name), count] for arm in arms for name, count in arm.suspicions.items()]
+    return Table("Likely faults without proof, counted as healthy", ["Arm", "Suspicion", "Attempts"], rows)
 
 
 def _example(example: Example) -> Iterator[str]:
     yield "### One failure"
     yield prose(f"Agent {inline_code(example.agent)}, step {example.step + 1}. {example.evidence}")
-    if example.generated is not None:
-        yield "The model generated:"
-        yield fenced(example.generated)
-    yield "The client received:"
-    yield fenced(example.received)
+    for title, text in example.panels.items():
+        yield from (f"{prose(title)}:", fenced(text))
 
 
 def _secondary(findings: Findings) -> Table:
@@ -167,12 +198,11 @@ def _secondary(findings: Findings) -> Table:
         comparison = findings.outcomes[name]
         rate = next((rate for rate in comparison.rates if rate.arm == arm), None)
         differs = any(contrast.arm == arm and contrast.verdict == "differs" for contrast in comparison.contrasts)
-        return f"{rate.failures:,} of {rate.requests:,}" + " (differs)" * differs if rate else "-"
+        return f"{rate.failures:,} of {rate.requests:,}{' (differs)' if differs else ''}" if rate else "-"
 
     columns = [f"{OUTCOMES[name].label.capitalize()}, of {OUTCOMES[name].among}" for name in names]
-    return Table(
-        "Counts", ["Arm", *columns], [[arm.name, *(cell(n, arm.name) for n in names)] for arm in findings.arms]
-    )
+    rows: list[Row] = [[arm.name, *(cell(name, arm.name) for name in names)] for arm in findings.arms]
+    return Table("Counts", ["Arm", *columns], rows)
 
 
 def _costs(arms: list[ArmSummary]) -> Table:

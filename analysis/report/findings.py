@@ -1,7 +1,10 @@
 """Everything that a report says, as data. findings.json is this, and the other files are drawn from it."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import msgspec
 
@@ -14,12 +17,17 @@ from analysis.tally import Example, RunTally, count_by, engine_versions
 from analysis.verdict import MECHANISMS, Conclusion, Mechanism, conclude
 from swarm.diagnose import Cause, Party, Symptom
 from swarm.record import Table
+from swarm.render.outcomes import details
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
     symptom: Symptom
     cause: Cause
     attempts: int
+    cured: int
+    """Those of them whose client a proxy delivered a healthy reply all the same."""
+    hidden: int
+    """Those that were a proxy's own tries."""
 
 
 class ArmSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,6 +37,7 @@ class ArmSummary(msgspec.Struct, frozen=True, kw_only=True):
     engine_versions: list[str]
     diagnoses: list[Diagnosis]
     """Of every attempt, retries included."""
+    suspicions: dict[str, int]
     request_changed: bool | None
     """Against the baseline, on one fixed history. None for the baseline, and where it is not known."""
     prompt_changed: bool | None
@@ -60,6 +69,11 @@ class Findings(Fault, frozen=True, kw_only=True):
     kind: str
     reproduced: bool
     scripted: bool
+    first_line: str
+    requests: dict[str, Any] | None
+    """What the server sent and what clients were delivered, as `swarm inspect` counts it. None for an experiment."""
+    repairs: list[str]
+    """What a proxy did, in sentences."""
     headline: str
     second_fault: Fault | None
     also_found: list[str]
@@ -77,19 +91,23 @@ class Findings(Fault, frozen=True, kw_only=True):
     """How plain recordings were made. An experiment's arms say that."""
 
     def summary(self) -> list[str]:
-        second = self.second_fault and f"There is a second fault, whose verdict is: {self.second_fault.verdict}."
-        return [*self.explanation, *filter(None, [second])]
+        if not self.second_fault:
+            return self.explanation
+        return [*self.explanation, f"There is a second fault, whose verdict is: {self.second_fault.verdict}."]
 
 
 def find(study: Study) -> Findings:
     conclusion, *others = conclusions = conclude(study)
-    examples = (e for e in study.examples.values() if MECHANISMS.get(e.cause, "unknown") == conclusion.mechanism)
+    examples = (e for e in study.examples.values() if MECHANISMS[e.cause] == conclusion.mechanism)
     return Findings(
         **msgspec.structs.asdict(_fault(conclusion, study)),
         name=study.name,
         kind=study.kind,
         reproduced=conclusion.mechanism is not None,
         scripted=study.scripted,
+        first_line=reasons.first_line(study),
+        requests=None if study.experiment else vars(study.outcomes),
+        repairs=details(replace(study.outcomes, hang_ups=0)),
         headline=reasons.headline(conclusion, study.comparisons[conclusion.outcome]),
         second_fault=_fault(others[0], study) if others else None,
         also_found=reasons.also_found(conclusions),
@@ -120,7 +138,9 @@ def _fault(conclusion: Conclusion, study: Study) -> Fault:
 def _summaries(study: Study) -> Iterator[ArmSummary]:
     arms, checks = {arm.name: arm for arm in study.design.arms}, study.checks()
     for name, runs in study.runs_by_arm().items():
-        diagnoses = count_by(runs, lambda kind: (kind.symptom, kind.cause))
+        sent = count_by(runs, lambda kind: None if kind.fate == "abandoned" else (kind.symptom, kind.cause))
+        fates = count_by(runs, lambda kind: (kind.symptom, kind.cause, kind.fate))
+        suspected = count_by(runs, lambda kind: kind.suspicions).elements()
         loads = [run.server_load for run in runs if run.server_load]
         before, after = checks.get(study.design.baseline.name), checks.get(name)
         request_changed, prompt_changed = after.changes_from(before) if before and after else (None, None)
@@ -129,7 +149,8 @@ def _summaries(study: Study) -> Iterator[ArmSummary]:
             levels=arms[name].levels,
             model=arms[name].model,
             engine_versions=engine_versions(runs),
-            diagnoses=[Diagnosis(*key, count) for key, count in sorted(diagnoses.items())],
+            diagnoses=[Diagnosis(*key, sent[key], fates[*key, "cured"], fates[*key, "hidden"]) for key in sorted(sent)],
+            suspicions=Counter(name for names in suspected for name in names.split()),
             request_changed=request_changed,
             prompt_changed=prompt_changed,
             peak_in_flight=max(run.peak_requests or 0 for run in runs) or None,

@@ -7,6 +7,7 @@ from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, TRUNCATED
 from analysis.verdict import MECHANISMS, Conclusion, Effect, Mechanism, mechanism_of
 from analysis.wording import level, listed, p_value, percent, points, rate_range
 from swarm.diagnose import CAUSES, Party
+from swarm.render import outcomes
 from swarm.stats.rates import total
 from swarm.text import inline_code
 
@@ -26,6 +27,15 @@ _ABSENT: dict[Mechanism, str] = {
 _USUAL_FACTORS = ("ids", "reasoning", "thinking_keep", "failed_thinking", "nudge", "concurrency", "stream", "engine")
 
 
+def first_line(study: Study) -> str:
+    """An experiment is recorded by its agents, which cannot see what a fix mended."""
+    if not study.experiment:
+        return outcomes.first_line(study.outcomes)
+    failed, requests = study.total(lambda kind: kind.symptom != "ok"), study.total(lambda kind: True)
+    past = " Where an arm has a fix, that is what got past it." if "fix" in study.design.factors() else ""
+    return f"Agents were delivered a failure in {failed:,} of {outcomes.counted(requests, 'request')}.{past}"
+
+
 def headline(conclusion: Conclusion, comparison: Comparison) -> str:
     if conclusion.mechanism:
         return f"Verdict: {conclusion.party}"
@@ -34,7 +44,7 @@ def headline(conclusion: Conclusion, comparison: Comparison) -> str:
 
 def explanation(conclusion: Conclusion, study: Study) -> list[str]:
     primary = study.comparisons[THINK_ONLY_STOPS.name]
-    if not primary.rates:
+    if not study.comparisons[conclusion.outcome].rates:
         return ["No first attempt was answered, so this record says nothing of the model or the parser."]
     if not (mechanism := conclusion.mechanism):
         return [_nothing(study, primary)]
@@ -47,7 +57,7 @@ def explanation(conclusion: Conclusion, study: Study) -> list[str]:
         *(f"With and without the fix: {_effect(effect)}" for effect in conclusion.remedies[:3]),
         *(f"A lead, short of proof: {_effect(effect)}" for effect in conclusion.leads[:3] if not conclusion.culprits),
     ]
-    if conclusion.party is Party.CLIENT and not (conclusion.culprits or conclusion.remedies):
+    if conclusion.party is Party.CLIENT and mechanism == "bad_id" and not (conclusion.culprits or conclusion.remedies):
         lines.append("This rests on the tokens and the requests. No comparison here shows that restoring ids cures it.")
     if conclusion.party is Party.MODEL and any(contrast.tested for contrast in primary.contrasts):
         lines.append("No replay format or serving setting that was tested accounts for it.")
@@ -102,7 +112,7 @@ def not_tested(study: Study, outcome: str) -> list[str]:
     elif fixed := [factor for factor in _USUAL_FACTORS if factor not in study.design.factors()]:
         lines.append(f"Factors that were not varied: {_names(fixed)}.")
     if all(arm.scripted for arm in study.design.arms):
-        lines.append("Real weights on a GPU. The server was real vLLM, but what the model wrote followed a script.")
+        lines.append("Real weights on a GPU. The server was real, but what the model wrote followed a script.")
     return lines
 
 
@@ -129,10 +139,10 @@ def _size(study: Study, outcome: str, mechanism: Mechanism) -> str:
         return sum(run.share(lambda kind: mechanism_of(kind) == mechanism).failures for run in by_arm[rate.arm])
 
     rate = comparison.rates[0] if failures(comparison.rates[0]) else max(comparison.rates, key=failures)
-    where = f" in {inline_code(rate.arm)}" if study.experiment else ""
+    among = f"first attempts in {inline_code(rate.arm)}" if study.experiment else "the server's first replies"
     lost, agents = total([run.agents for run in by_arm[rate.arm]])
     return (
-        f"{label.capitalize()} were {percent(rate.rate)} of first attempts{where} ({rate.failures:,} of "
+        f"{label.capitalize()} were {percent(rate.rate)} of {among} ({rate.failures:,} of "
         f"{rate.requests:,}; {level(comparison)} interval {rate_range(rate)})."
         + (f" Agents lost: {lost:,} of {agents:,}." if agents else "")
     )

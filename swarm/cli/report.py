@@ -39,6 +39,7 @@ def show_report(report: "Report", *, as_json: bool) -> None:
     if as_json:
         print_json(report.findings)
         return
+    show(report.findings.first_line)
     show(report.findings.headline, style="bold")
     for line in report.findings.summary():
         show(line)

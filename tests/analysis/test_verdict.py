@@ -21,7 +21,7 @@ PLANTED = [
     (made.copies_ids, CLIENT, {"ids"}, "swarm fix"),
     (made.stops_on_foreign_ids, CLIENT, {"ids"}, "swarm fix"),
     (made.stops_at_random, MODEL, set(), "swarm isolate"),
-    (made.merged_deltas, SERVING, {"stream", "engine"}, "--unary"),
+    (made.merged_deltas, SERVING, {"stream", "engine"}, "swarm proxy"),
     (made.healthy, NOT_ISOLATED, set(), "--out recording"),
 ]
 
@@ -39,7 +39,7 @@ def test_the_right_party_is_named_and_no_innocent_factor(tmp_path, design, model
     assert (found.verdict, set(found.factors)) == (party, factors)
     assert found.reproduced == (model is not made.healthy) == ("nothing reproduced" not in found.headline)
     assert command in " ".join(found.advice.commands)
-    assert bool(found.advice.does_not_cure) == found.reproduced
+    assert bool(found.advice.does_not_cure) == (party in (CLIENT, SERVING))
 
 
 @pytest.mark.slow
@@ -118,7 +118,7 @@ def test_think_only_stops_lead_and_a_more_common_fault_gets_a_verdict_of_its_own
     found = findings_of(write_planted(tmp_path, model, factorial([IDS, ("engine", "0.28.0")])))
     assert (found.verdict, found.factors, found.also_found) == (CLIENT, ["ids"], [])
     assert (found.second_fault.verdict, found.second_fault.factors) == (SERVING, ["engine"])
-    assert "--unary" in found.second_fault.advice.commands[0]
+    assert "0.28.0 delivers well-formed" in found.second_fault.advice.text
 
 
 def said_of_ids(found):
@@ -148,7 +148,7 @@ def test_ids_are_no_suspects_for_a_model_whose_ids_name_nothing(tmp_path, model)
 @pytest.mark.parametrize(
     ("text", "finish_reason", "party", "advice"),
     [
-        ("<function=Read>\n</function>", "stop", SERVING, "--tool-call-parser"),
+        ("<function=Read>\n</function>", "stop", SERVING, "Turn on the tool parser"),
         ("!" * 500, "length", NOT_ISOLATED, "sampling settings"),
     ],
     ids=["call_in_text", "degenerate_output"],

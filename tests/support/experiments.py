@@ -7,8 +7,9 @@ from itertools import product
 
 from analysis.design import Arm, Check, Design
 from analysis.experiment_folder import FinishedRun, Load, Manifest, write_experiment
-from swarm.record import AgentOutcome, ClientLoad, RunInfo, RunWriter
-from swarm.wire import Exchange
+from swarm.record import AgentOutcome, Attempt, ClientLoad, RunInfo, RunWriter
+from swarm.wire import Exchange, assemble
+from swarm.wire.exchange import CLIENT_LEFT
 
 MODEL = "swarm-lab/kimi-k2"
 BASELINE = {
@@ -121,6 +122,23 @@ def write_run(path, model, levels=BASELINE, *, seed=0, agents=12, steps=5, think
     return path
 
 
+def write_proxied(path, traffic, settings=None, endpoint="http://localhost:9000/v1"):
+    """A proxy's folder. `traffic` has each request's start in seconds, its kind, and its `Delivery` or None."""
+    info = RunInfo(kind="proxy", model=MODEL, endpoint=endpoint, settings={"proxy": settings} if settings else {})
+    with RunWriter(path, info) as writer:
+        for number, (started, kind, delivery) in enumerate(traffic):
+            tries = [(kind, {"delivery": delivery})]
+            for _ in range(delivery.tries if delivery else 0):
+                tries.append(("ok" if delivery.symptom == "ok" else kind, {"asked_by": "recover"}))
+            for turn, (its_kind, marks) in enumerate(tries):
+                exchange, generated = _exchange(Turn(BASELINE | {"ids": "received"}, 1), its_kind, "I will read a.py.")
+                exchange.started, exchange.ended = 1.7e9 + started + turn, 1.7e9 + started + turn + 1
+                place = {"agent": f"agent-{number % 6}", "step": number // 6}
+                writer.add(Attempt(reply=assemble(exchange), generated=generated, **place, **marks), exchange)
+        writer.finish(ClientLoad())
+    return path
+
+
 def _arm(name, changes):
     levels = BASELINE | changes
     concurrency = int(levels["concurrency"])
@@ -133,6 +151,8 @@ def _exchange(turn, kind, thinking):
     request = json.dumps({"model": MODEL, "messages": [{"role": "user", "content": "Go."}, *history]}).encode()
     if kind == "http_error":
         return Exchange(api="chat", request=request, response=b"down", status=503), None
+    if kind == "hang_up":
+        return Exchange(api="chat", request=request, response=b"", status=200, fault=CLIENT_LEFT), None
     written = {"bad_id": ["functions_Read_1"], "stop": [], "one_of_two": ["functions.Read:1", "functions.Grep:2"]}
     calls = "".join(
         f"<|tool_call_begin|>{name}<|tool_call_argument_begin|>{ARGUMENTS}<|tool_call_end|>"
@@ -140,9 +160,11 @@ def _exchange(turn, kind, thinking):
     )
     section = f"<|tool_calls_section_begin|>{calls}<|tool_calls_section_end|>" if calls else ""
     arrived = {"ok": [ARGUMENTS], "one_of_two": [ARGUMENTS], "damaged": [ARGUMENTS[4:]]}.get(kind, [])
-    tool_calls = [{"id": "functions.Read:1", "function": {"name": "Read", "arguments": text}} for text in arrived]
+    call = {"id": "functions.Read:1", "type": "function"}
+    tool_calls = [call | {"function": {"name": "Read", "arguments": text}} for text in arrived]
     message = {"role": "assistant", "reasoning": thinking, "content": None, "tool_calls": tool_calls}
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if arrived else "stop"}
-    response = json.dumps({"object": "chat.completion", "model": MODEL, "choices": [choice]}).encode()
+    body = {"object": "chat.completion", "model": MODEL, "system_fingerprint": "vllm", "choices": [choice]}
+    response = json.dumps(body | {"usage": {"completion_tokens": 20}}).encode()
     generated = f"{thinking}</think>{section}<|im_end|>" if turn.levels["token_ids"] == "true" else None
     return Exchange(api="chat", request=request, response=response, status=200), generated

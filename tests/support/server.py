@@ -43,7 +43,8 @@ def chat_events(reasoning="", text="", calls=(), finish=None, raw=None):
     events += [chunk({"content": text})] if text else []
     for index, (call_id, name, arguments) in enumerate(calls):
         function = {"name": name, "arguments": arguments}
-        events.append(chunk({"tool_calls": [{"index": index, "id": call_id, "function": function}]}))
+        call = {"index": index, "id": call_id, "type": "function", "function": function}
+        events.append(chunk({"tool_calls": [call]}))
     tokens = {} if raw is None else {"token_ids": [ord(character) for character in raw]}
     events.append(chunk({}, finish_reason=finish or ("tool_calls" if calls else "stop"), **tokens))
     return [*events, b"data: [DONE]\n\n"]
