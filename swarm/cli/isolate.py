@@ -30,6 +30,7 @@ from swarm.isolate.trials import ReplayArm
 from swarm.record import SCRIPTED_NOTICE
 from swarm.session import Target
 from swarm.text import printable
+from swarm.validation import convert
 from swarm.wire import Endpoint
 from swarm.wire.apis import AGENT_APIS
 
@@ -106,7 +107,7 @@ def command(
     Give a request body, a capture, a run or proxy folder, or kimi-code's records.
     Without --endpoint it starts the lab: real vLLM on the CPU, with a scripted model in place of the weights.
     """
-    settings = IsolateSettings(**choice.format_fields(), **options)
+    settings = convert(choice.format_fields() | options, IsolateSettings, "Bad setting")
     if endpoint is not None and lab.given:
         raise UsageError("--engine and the lab's other options do not go with --endpoint.")
     if model and endpoint is None:

@@ -38,9 +38,10 @@ JOBS = (
         },
     ),
     (
-        "Gate a parser",
+        "Gate an upgrade or a parser",
         "swarm parity --engine vllm==0.28.0",
         {
+            "replay": "Replay recorded traffic on a new server, and fail if it is worse.",
             "parity": "Find what vLLM loses between tokens and replies.",
             "lab": "Serve real vLLM with a scripted model, and manage its cache.",
         },

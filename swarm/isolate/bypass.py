@@ -13,13 +13,11 @@ from swarm.wire.token_sources import TokenSource
 from swarm.wire.token_sources.vllm import VllmTokens
 
 
-def completions_request(
-    request: RawRequest, prompt: list[int], limit: int, source: TokenSource | None = None
-) -> RawRequest:
+def completions_request(request: RawRequest, prompt: list[int], limit: int, source: TokenSource) -> RawRequest:
     """The same sampling on the same prompt, in the words of the server's engine, or else in vLLM's."""
     body = (request.as_chat() or request).body
-    own = source and source.completing(body, prompt, limit)
-    return RawRequest(COMPLETIONS.name, own or VllmTokens.completing(body, prompt, limit))
+    asked = source.completing(body, prompt, limit) or VllmTokens.completing(body, prompt, limit)
+    return RawRequest(COMPLETIONS.name, asked or {})
 
 
 @dataclass(frozen=True)

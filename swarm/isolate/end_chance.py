@@ -115,7 +115,11 @@ class EndChanceMeter:
     async def _next_token(self, request: RawRequest, prompt: list[int], text: str) -> dict[str, float]:
         if (tokens := await self._replayer.session.examiner.source.encode(text, self._model)) is None:
             return {}
-        logprobs = await self._ask(completions_request(request, prompt + tokens, 1).with_fields({"logprobs": _TOP}))
+        logprobs = await self._ask(
+            completions_request(request, prompt + tokens, 1, self._replayer.session.examiner.source).with_fields(
+                {"logprobs": _TOP}
+            )
+        )
         return logprobs.top_logprobs[0] if logprobs.top_logprobs else {}
 
     def _before_any_word(self, positions: Sequence[dict[str, float]]) -> EndChance:

@@ -108,7 +108,8 @@ def _changes(request: RawRequest, key: str, turn: range) -> Iterator[tuple[Place
         for place, value in values.items():
             changed = changed.with_value(place, value)
         yield next(iter(values)), "given a plain value", changed
-    for places in [*present.values(), *([(key, index)] for index in turn if len(turn) > 1)]:
+    items: list[list[Place]] = [[(key, index)] for index in turn if len(turn) > 1]
+    for places in [*present.values(), *items]:
         changed = request
         for place in places:
             changed = changed.without_value(place)

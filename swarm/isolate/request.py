@@ -9,6 +9,7 @@ from replay_formats import Conversation, Message
 from swarm.wire import Api
 from swarm.wire.apis import AGENT_APIS, APIS, CHAT, agent_api
 from swarm.wire.documents import Json, encode, objects
+from swarm.wire.token_sources import TOKEN_SOURCES
 
 LIMIT_FIELDS = tuple(dict.fromkeys(name for api in APIS.values() for name in api.limit_fields))
 # The lowest limit that every server accepts on the Responses API.
@@ -98,6 +99,10 @@ class RawRequest:
                 if place[-1] in ("content", "text", "output") and isinstance(text, str) and text.strip():
                     return self.with_value(place, f"{text}\n\n(Reference {number})")
         return self
+
+    def without_token_fields(self) -> Self:
+        """Without the fields by which a recorder asked for raw tokens, which another engine may refuse."""
+        return self.without(*(name for source in TOKEN_SOURCES for name in source.asking(APIS[self.api])))
 
     def unary(self) -> Self:
         return self.without("stream_options").with_fields({"stream": False}) if self.body.get("stream") else self

@@ -24,7 +24,6 @@ from swarm.wire.apis import AGENT_APIS, CHAT, api_of_request
 from swarm.wire.documents import Json, encode, member, parse
 from swarm.wire.redaction import redact
 from swarm.wire.secrets import take_secrets
-from swarm.wire.token_sources import TOKEN_SOURCES
 
 MAX_REQUEST_BYTES = 64 * 2**20
 MOST_REQUESTS = 4
@@ -120,8 +119,7 @@ def _request(document: Json, where: Path, api: str | None = None) -> RawRequest:
         read_body(body, wire.form)
     except BodyError as error:
         raise SwarmError(f"{where}: {one_line(str(error))}.") from None
-    asking = [name for source in TOKEN_SOURCES for name in source.asking(wire)]
-    request = RawRequest(wire.name, body).without(*_NOT_BODY, *asking)
+    request = RawRequest(wire.name, body).without(*_NOT_BODY).without_token_fields()
     if not request.history:
         raise SwarmError(f"{where}: the request holds no message.")
     return request

@@ -1,0 +1,152 @@
+"""Compare the two replies to each request, and say what changed."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from swarm.record import SCRIPTED_NOTICE, Table, open_run
+from swarm.render.outcomes import counted
+from swarm.replay.folder import BASELINE_FOLDER, REQUESTS_FOLDER, Answer, Sample, read_answers, read_sample
+from swarm.stats.clustered import Cluster, ClusteredEstimate, clustered_estimate
+
+_HEADLINES = {
+    "worse": "The endpoint is worse than the baseline.",
+    "better": "The endpoint is better than the baseline.",
+    "equivalent": "The endpoint is equivalent to the baseline.",
+    "inconclusive": "The replay is inconclusive. More conversations, or a larger --budget, would narrow the interval.",
+}
+
+
+class Pair(NamedTuple):
+    name: str
+    api: str
+    before: Answer
+    after: Answer
+
+    @property
+    def failures(self) -> tuple[bool, bool]:
+        return self.before.fails_beside(self.after), self.after.fails_beside(self.before)
+
+
+class Change(NamedTuple):
+    """A request that only one side failed. The replies are plain text."""
+
+    title: str
+    before: str
+    after: str
+    command: str | None
+
+
+class Comparison:
+    """It ends at the first conversation that is not finished, so that quick replies do not count before slow ones."""
+
+    def __init__(self, sample: Sample, before: Mapping[str, Answer | None], after: Mapping[str, Answer | None]) -> None:
+        self.pairs, self.clusters, self.unanswered = list[Pair](), list[Cluster](), 0
+        for conversation in sample.conversations:
+            if not all(name in after and (name in before or not sample.has_baseline) for name in conversation):
+                break
+            pairs = [
+                Pair(name, api, old, new)
+                for name, (api, recorded) in conversation.items()
+                if (old := before[name] if sample.has_baseline else recorded) and (new := after[name])
+            ]
+            counts = Counter(pair.failures for pair in pairs)
+            self.clusters += [Cluster(len(pairs), counts[False, True], counts[True, False])] if pairs else []
+            self.pairs += pairs
+            self.unanswered += len(conversation) - len(pairs)
+        self.estimate: ClusteredEstimate = clustered_estimate(self.clusters, sample.margin)
+        if self.estimate.verdict != "worse" and self.unanswered > sample.margin * len(self.pairs):
+            # Any of those requests may fail.
+            self.estimate = self.estimate._replace(verdict="inconclusive")
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    sample: Sample
+    comparison: Comparison
+    changes: list[Change]
+    """The new failures first."""
+    notes: list[str]
+
+    @property
+    def headline(self) -> str:
+        return _HEADLINES[self.comparison.estimate.verdict]
+
+    @property
+    def sentences(self) -> list[str]:
+        (_, difference, (low, high)), pairs = self.comparison.estimate, self.comparison.pairs
+        before, after = (len([pair for pair in pairs if pair.failures[side]]) for side in (0, 1))
+        return [
+            f"It failed {after:,} of {counted(len(pairs), 'request')}, and the "
+            f"{'baseline' if self.sample.has_baseline else 'recorded server'} {before:,}.",
+            f"The difference is {difference:+.1%} (95% interval {low:+.1%} to {high:+.1%}), over "
+            f"{counted(len(self.comparison.clusters), 'conversation')} with {self.sample.concurrency} in flight.",
+        ]
+
+    @property
+    def tables(self) -> list[Table]:
+        before, after = self._causes(0), self._causes(1)
+        causes: list[list[str | int | float]] = [
+            [*kind, before[kind], after[kind], f"{after[kind] - before[kind]:+,}"] for kind in after | before
+        ]
+        costs: list[list[str | int | float]] = [
+            [title, *(self._median(side, measure) for side in ("before", "after"))]
+            for title, measure in (("generated tokens", "tokens"), ("seconds", "seconds"))
+        ]
+        by_cause = Table("Failures by cause", ["symptom", "cause", "baseline", "endpoint", "change"], causes)
+        return [*([by_cause] if causes else []), Table("The median reply", ["", "baseline", "endpoint"], costs)]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "requests": len(self.comparison.pairs),
+            **self.comparison.estimate._asdict(),
+            "conversations": len(self.comparison.clusters),
+            "concurrency": self.sample.concurrency,
+            "left_out": self.sample.left_out,
+            "unanswered": self.comparison.unanswered,
+            "tables": self.tables,
+            "changes": [change._asdict() for change in self.changes],
+            "notes": self.notes,
+        }
+
+    def _causes(self, side: int) -> Counter[tuple[str, str]]:
+        failed = [(pair.before, pair.after)[side] for pair in self.comparison.pairs if pair.failures[side]]
+        return Counter((answer.symptom, answer.cause) for answer in failed)
+
+    def _median(self, side: str, measure: str) -> str:
+        values = [value for pair in self.comparison.pairs if (value := getattr(getattr(pair, side), measure))]
+        return f"{round(median(values), 2):,g}" if values else "-"
+
+
+def read_replay(folder: Path) -> ReplayResult:
+    sample, info = read_sample(folder), open_run(folder).info
+    comparison = Comparison(sample, read_answers(folder / BASELINE_FOLDER), read_answers(folder))
+    baseline = open_run(folder / BASELINE_FOLDER).info.endpoint if sample.has_baseline else None
+    changes = [
+        _change(pair, "fails", folder, info.endpoint) for pair in comparison.pairs if pair.failures == (False, True)
+    ]
+    changes += [
+        _change(pair, "no longer fails", folder / BASELINE_FOLDER, baseline)
+        for pair in comparison.pairs
+        if pair.failures == (True, False)
+    ]
+    notes = [f"Left out: {counted(count, 'request')} {reason}." for reason, count in sample.left_out.items()]
+    if comparison.unanswered:
+        notes.append(f"Not compared: {counted(comparison.unanswered, 'request')} that one side did not answer.")
+    if sample.is_biased:
+        notes.append("Many of these requests were kept for having failed, so the rates are not those of all traffic.")
+    return ReplayResult(sample, comparison, changes, [*notes, SCRIPTED_NOTICE] if info.scripted else notes)
+
+
+def _change(pair: Pair, change: str, folder: Path, endpoint: str | None) -> Change:
+    """`folder` and `endpoint` are those of the side that failed."""
+    failed = pair.after if pair.failures[1] else pair.before
+    request = folder / REQUESTS_FOLDER / f"{pair.name}.json"
+    command = endpoint and shlex.join(["swarm", "isolate", str(request), "--api", pair.api, "--endpoint", endpoint])
+    return Change(
+        f"{pair.name} {change}: {failed.symptom} ({failed.cause})", pair.before.shown, pair.after.shown, command
+    )
