@@ -4,10 +4,12 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 _GRACE_SECONDS = 10
+_REPORT_SECONDS = 15
 
 # The watchdog leads the process group. Its input closes when we die, however that happens.
 _WATCHDOG = "trap '' TERM INT HUP; read _; kill -s TERM 0; sleep 3; kill -s KILL 0"
@@ -41,6 +43,16 @@ def supervised(
             )
         stack.callback(_stop, child, watchdog.pid)
         yield child
+
+
+def waiting_times(child: subprocess.Popen[bytes]) -> Iterator[float]:
+    """Wait for a child's end, and yield the seconds so far whenever it is time to report on it."""
+    started = time.monotonic()
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_REPORT_SECONDS)
+            return
+        yield time.monotonic() - started
 
 
 def _stop(child: subprocess.Popen[bytes], group: int) -> None:

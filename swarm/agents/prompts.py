@@ -4,7 +4,6 @@ import json
 import math
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files as package_files
 from itertools import count, cycle, product
@@ -12,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from replay_formats import AssistantTurn, Message, ToolCall, ToolResult
 from swarm.agents.codebase import AREAS
 from swarm.agents.tools import TOOLS, call_tool
 from swarm.agents.workspace import Workspace
@@ -30,16 +30,6 @@ _STEP_OVERHEAD = 120
 _FULL_TOOL_MANUAL_TOKENS = 4_000
 _MAX_REPORT_CHARS = 2_000
 _ALL_REPORTS_CHARS = 100_000
-
-
-@dataclass(frozen=True)
-class EarlierStep:
-    """A finished step to put in a history: thinking, one call with its arguments as JSON, and the result."""
-
-    reasoning: str
-    name: str
-    arguments: str
-    result: str
 
 
 def declarations(prefix_tokens: int = DEFAULT_PREFIX_TOKENS) -> list[dict[str, Any]]:
@@ -79,19 +69,19 @@ def lead_prompt(results: Mapping[str, str | None]) -> str:
     )
 
 
-def earlier_work(files: Mapping[str, str], tokens: int) -> tuple[EarlierStep, ...]:
-    """Steps of about `tokens` in all, in which an agent reads its way through the files. They change nothing."""
-    steps = []
-    room = tokens * _CODE_CHARS
-    workspace = Workspace(files)
-    for path in cycle(workspace.paths()):
+def earlier_turns(files: Mapping[str, str], tokens: int) -> list[Message]:
+    """Steps of about `tokens` in all, in which an agent reads its way through the files, with Kimi K2's ids."""
+    turns: list[Message] = []
+    room, workspace = tokens * _CODE_CHARS, Workspace(files)
+    for number, path in enumerate(cycle(workspace.paths())):
         if room <= 0:
             break
         arguments = json.dumps({"path": path, "n_lines": min(200, math.ceil(room / 40))}, separators=(",", ":"))
         reasoning = f"Before I change anything I want to know how the project is laid out. I will read {path} next."
-        steps.append(EarlierStep(reasoning, "Read", arguments, call_tool(workspace, "Read", arguments)))
-        room -= _STEP_OVERHEAD + len(reasoning) + len(arguments) + len(steps[-1].result)
-    return tuple(steps)
+        call, result = ToolCall(f"functions.Read:{number}", "Read", arguments), call_tool(workspace, "Read", arguments)
+        turns += [AssistantTurn(reasoning=reasoning, calls=(call,)), ToolResult(call.id, result)]
+        room -= _STEP_OVERHEAD + len(reasoning) + len(arguments) + len(result)
+    return turns
 
 
 def _optional_parts(sections: Iterable[str]) -> Iterator[str]:

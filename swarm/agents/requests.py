@@ -1,18 +1,8 @@
 """From a run's settings to the bytes of its requests."""
 
-from collections.abc import Mapping
-
 import msgspec
 
-from replay_formats import (
-    AssistantTurn,
-    Conversation,
-    Message,
-    RequestOptions,
-    SystemMessage,
-    ToolCall,
-    ToolResult,
-)
+from replay_formats import Conversation, RequestOptions, SystemMessage
 from swarm.agents import prompts
 from swarm.agents.settings import RunSettings
 from swarm.wire.apis import agent_api
@@ -54,10 +44,4 @@ class RequestBuilder:
         return self._options.extra.keys().isdisjoint(fields)
 
 
-def earlier_turns(files: Mapping[str, str], tokens: int) -> list[Message]:
-    """Finished steps of about `tokens` in all, with the ids that Kimi K2 would have given them."""
-    turns: list[Message] = []
-    for number, step in enumerate(prompts.earlier_work(files, tokens)):
-        call = ToolCall(f"functions.{step.name}:{number}", step.name, step.arguments)
-        turns += [AssistantTurn(reasoning=step.reasoning, calls=(call,)), ToolResult(call.id, step.result)]
-    return turns
+earlier_turns = prompts.earlier_turns

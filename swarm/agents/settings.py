@@ -6,8 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from replay_formats import PROFILES, FailedThinking, Ids, Profile, Provider, Ramp, Reasoning, ThinkingKeep
-from swarm.errors import UsageError
-from swarm.formats import format_named
+from swarm.formats.choice import FormatChoice
 from swarm.validation import suggest
 from swarm.wire.apis import AgentApiName
 
@@ -25,7 +24,7 @@ def _help(text: str) -> Meta:
     return Meta(description=text)
 
 
-class RunSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class RunSettings(FormatChoice, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Where a setting is None, the profile or the server decides."""
 
     agents: Annotated[_AgentCount, _help("Sub-agents, each with one task.")] = 12
@@ -55,30 +54,22 @@ class RunSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     nudge: Annotated[bool, _help("Tell the model never to end a turn with thinking alone.")] = False
     prefix_tokens: Annotated[_Tokens, _help("Size of the system prompt and tools that all agents share.")] = 16_000
     history_tokens: Annotated[_Tokens, _help("Size of the earlier work that each agent starts with.")] = 0
-    extra_body: Annotated[dict[str, Any], _help("A JSON object to merge into each request.")] = {}
+    extra_body: Annotated[dict[str, Any], _help("A JSON object to merge into each request.")] = msgspec.field(
+        default_factory=dict
+    )
     timeout: Annotated[float, Meta(gt=0, le=_LONGEST_WAIT), _help("Seconds of silence that end an attempt.")] = 600.0
 
     token_ids: Annotated[bool, _help("Ask the server for raw tokens, which prove causes.")] = True
     replays: Annotated[
         Annotated[int, Meta(ge=0, le=100)], _help("Most replays to get the tokens of a failure on Messages.")
     ] = 8
-    tokenizer: Annotated[str | None, _help("The model's folder or Hugging Face id, for its tokens and its format.")] = (
-        None
-    )
-    dialect: Annotated[str | None, _help("The model's family. Default: detect it.")] = None
-    format: Annotated[str | None, _help("The model's format, as a file that `swarm format --json` wrote.")] = None
-    chat_template: Annotated[str | None, _help("A chat template's file, to learn the model's format from.")] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.profile not in PROFILES:
             raise ValueError(f"There is no profile `{self.profile}`. {suggest(self.profile, PROFILES)}")
         if self.folder and not self.tasks:
             raise ValueError("`folder` needs `tasks`, since the generated tasks are about the generated code base")
-        try:
-            if self.dialect:
-                format_named(self.dialect)
-        except UsageError as error:
-            raise ValueError(str(error)) from None
 
     def resolved_profile(self) -> Profile:
         """The profile with these settings laid over it."""

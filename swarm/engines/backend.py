@@ -1,22 +1,17 @@
 """What `swarm` must know of an engine in order to install it, start it and watch it."""
 
-from __future__ import annotations
-
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from swarm.engines.command import HOST, ServeCommand
 from swarm.engines.logs import LogStyle
 from swarm.engines.needs import ArgumentCheck, GpuNeeds
+from swarm.engines.settings import GpuSettings, LabSettings
 from swarm.engines.steps import InstallSteps
 from swarm.errors import UsageError
-
-if TYPE_CHECKING:
-    from swarm.engines.specs import GpuEngine, LabEngine
 
 Fetch = Callable[[str], bytes]
 """Gets a route of the running server. Raises OSError unless the status is 200."""
@@ -32,6 +27,8 @@ class Backend(ABC):
     program: str
     """The file in an environment's `bin/` that serves."""
     default_version: str
+    tested_versions: tuple[str, ...] = ()
+    """Oldest first. Empty where only the default is tested."""
     reserved_flags: Mapping[str, str] = MappingProxyType({})
     """Server flags that a user may not give, beside those of the address, each with the reason."""
     key_variable = ""
@@ -58,7 +55,7 @@ class Backend(ABC):
         """The Pythons that a release runs on, such as `>=3.11,<3.14`. Empty for ours, or if it needs none."""
         return ""
 
-    def gpu_needs(self, spec: GpuEngine) -> GpuNeeds:
+    def gpu_needs(self, spec: GpuSettings) -> GpuNeeds:
         """What the preflight holds against the machine. By default nothing is known, so it can only warn."""
         return GpuNeeds()
 
@@ -71,14 +68,14 @@ class Backend(ABC):
         """Put a release into `steps.folder`."""
 
     @abstractmethod
-    def lab_command(self, spec: LabEngine, scratch: Path) -> ServeCommand:
+    def lab_command(self, spec: LabSettings, scratch: Path) -> ServeCommand:
         """How it runs on the CPU. Files that it needs go into `scratch`, which lasts as long as the engine."""
 
     @abstractmethod
-    def lab_model(self, spec: LabEngine) -> str:
+    def lab_model(self, spec: LabSettings) -> str:
         """The name that it will serve on the CPU."""
 
-    def gpu_command(self, spec: GpuEngine, gpus: Sequence[str], scratch: Path) -> ServeCommand:
+    def gpu_command(self, spec: GpuSettings, gpus: Sequence[str], scratch: Path) -> ServeCommand:
         raise UsageError(f"swarm cannot start {self.title} on GPUs. Start it yourself, and give its URL.")
 
     def listening(self, command: ServeCommand, port: int) -> ServeCommand:

@@ -4,20 +4,15 @@ They bind 127.0.0.1, keep their state in a scratch folder, and fetch nothing. co
 instructions beyond SSE3. llama.cpp's `convert_hf_to_gguf.py` and `llama-quantize` make a GGUF file.
 """
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from swarm.cache import cache_folder
 from swarm.engines.backend import Backend
+from swarm.engines.settings import LabSettings
 from swarm.engines.steps import InstallSteps
 from swarm.errors import SwarmError, UsageError
 from swarm.flags import LAB_FLAGS, flag_of
-
-if TYPE_CHECKING:
-    from swarm.engines.specs import LabEngine
 
 _GET_MICROMAMBA = '"${SHELL}" <(curl -L micro.mamba.pm/install.sh)'
 _GGUF_MAGIC = b"GGUF"
@@ -27,7 +22,7 @@ class GgufBackend(Backend):
     """Its `name` is also that of its package."""
 
     idle_settings: tuple[str, ...] = ("reasoning_parser", "parser_plugin")
-    """The fields of a `LabEngine` that it has no use for."""
+    """The fields of a `LabSettings` that it has no use for."""
 
     def check_machine(self) -> None:
         if not shutil.which("micromamba"):
@@ -45,7 +40,7 @@ class GgufBackend(Backend):
         package = ("--override-channels", "--channel", "conda-forge", f"{self.name}=={version}=cpu*")
         steps.run(f"fetching {self.title} from conda-forge", "micromamba", "create", "--yes", *places, *package)
 
-    def weights_of(self, spec: LabEngine) -> Path:
+    def weights_of(self, spec: LabSettings) -> Path:
         """The GGUF file. It raises UsageError for a spec that this engine cannot serve as it is."""
         if not spec.weights:
             raise UsageError(f"{self.title} has no scripted model. Give it a GGUF file with --weights.")

@@ -100,7 +100,7 @@ def start_engine(
         with locked(cache_folder() / "start.lock", lambda: progress("Waiting for another engine to finish starting.")):
             log, port = _new_log(log_dir or cache_folder() / "logs", spec), _free_port(port)
             progress(f"Starting {spec.label}{' with a scripted model' if command.lab else ''}. Its log is {log}.")
-            for note in command.lab.dialect.notes if command.lab else command.notes:
+            for note in command.notes:
                 progress(note)
             process = stack.enter_context(_serve(executable, backend.listening(command, port), log))
             engine = Engine(spec, (f"http://{HOST}:{port}/v1",), lab=command.lab, log=log, process=process)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,7 +18,7 @@ from swarm.engines.needs import HubRequest
 from swarm.engines.specs import GpuEngine
 from swarm.errors import SwarmError
 from swarm.formats.hub import is_model_id
-from swarm.process import supervised
+from swarm.process import supervised, waiting_times
 from swarm.text import one_line
 
 # An engine loads the first of these that a model has.
@@ -27,7 +26,6 @@ _WEIGHT_PATTERNS = ("consolidated*.safetensors", "*.safetensors", "*.bin")
 _SMALL_SUFFIXES = (".json", ".py", ".jinja", ".model", ".txt", ".tiktoken")
 _REQUEST_SECONDS = 10
 _LISTING_SECONDS = 25
-_REPORT_SECONDS = 15
 _DOWNLOAD = "import json, sys, huggingface_hub; huggingface_hub.snapshot_download(**json.loads(sys.argv[1]))"
 
 
@@ -89,14 +87,9 @@ def fetch_model_files(spec: GpuEngine, request: HubRequest, files: ModelFiles, p
     with tempfile.NamedTemporaryFile(prefix="swarm-download-") as output:
         log = Path(output.name)
         with supervised(words, inherited(spec.environment, {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}), log) as child:
-            while child.poll() is None:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(_REPORT_SECONDS)
-                    break
-                done, seconds = max(_bytes_in(folder) - before, 0), time.monotonic() - started
-                progress(
-                    f"  {seconds:.0f} s: {done / 1e9:.1f} of {total / 1e9:.1f} GB, {done / seconds / 1e6:.0f} MB/s"
-                )
+            for seconds in waiting_times(child):
+                done = max(_bytes_in(folder) - before, 0) / 1e9
+                progress(f"  {seconds:.0f} s: {done:.1f} of {total / 1e9:.1f} GB, {1000 * done / seconds:.0f} MB/s")
         if child.returncode:
             cause = LogStyle().cause_of_exit(log)
             raise SwarmError(f"Could not fetch {spec.model}: {cause}\nThe same command keeps the finished files.")

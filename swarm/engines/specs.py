@@ -11,135 +11,64 @@ from packaging.version import InvalidVersion, Version
 
 from swarm.engines.backend import Backend
 from swarm.engines.backends import BACKENDS, DEFAULT_BACKEND, backend_named
+from swarm.engines.settings import GpuSettings, LabSettings, ServerSettings
 from swarm.errors import UsageError
-from swarm.lab.choice import DEFAULT_DIALECT, ModelChoice
-from swarm.lab.script import LabScript
-from swarm.repairs.drop_ins import FixKind
 from swarm.wire.endpoint import Endpoint
-
-DEFAULT_VERSION = DEFAULT_BACKEND.default_version
-
-Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 _ADDRESS_FLAGS = {"--host": "the launcher binds 127.0.0.1", "--port": "the launcher picks the port"}
 
 
-class _Spec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
-    pass
-
-
-class ManagedEngine(_Spec, frozen=True, kw_only=True):
-    """What the lab and a GPU engine share: both are started and stopped by us."""
-
-    backend: str = DEFAULT_BACKEND.name
-    """A name in `BACKENDS`."""
-    version: str = DEFAULT_VERSION
-    """The release to install."""
-    executable: str | None = None
-    """An existing program, or the environment that holds it, to use instead."""
-    tensor_parallel: Positive = 1
-    flags: tuple[str, ...] = ()
-    """More arguments of the server. They come last, so they overrule ours."""
-    fixes: tuple[FixKind, ...] = ()
-    """Drop-in files of `swarm fix` to load."""
-    environment: dict[str, str] = {}
-    """More environment variables. A `PYTHONPATH` is added to the one in force."""
-    packages: tuple[str, ...] = ()
-    """More requirements to install beside the engine, such as `transformers<5`."""
-    start_timeout: Annotated[float, msgspec.Meta(gt=0)] = 3600
-    """Seconds to wait for health."""
-
-    def __post_init__(self) -> None:
-        try:
-            backend = backend_named(self.backend)
-            Version(self.version)
-        except UsageError as error:
-            raise ValueError(str(error)) from None
-        except InvalidVersion:
-            example = backend.default_version
-            raise ValueError(f"{self.version!r} is not a {backend.title} version, such as {example}") from None
-        reserved = {**_ADDRESS_FLAGS, **backend.reserved_flags}
-        for flag in self.flags:
-            name = flag.partition("=")[0].replace("_", "-")
-            if name in reserved:
-                raise ValueError(f"{name} cannot be a server flag: {reserved[name]}")
-        for fix in self.fixes:
-            if fix not in backend.fixes:
-                raise ValueError(f"{backend.title} cannot load the fix `{fix}`. Use the proxy")
-        for name in self.environment:
-            if name.upper().endswith(("KEY", "TOKEN", "SECRET", "PASSWORD")):
-                raise ValueError(f"{name} cannot be set here, since plans are recorded. Export it in your shell")
-
-    @property
-    def label(self) -> str:
-        return self.executable or f"{backend_named(self.backend).title} {self.version}"
-
-
-class LabEngine(ManagedEngine, frozen=True, kw_only=True, tag="lab"):
+class LabEngine(LabSettings, frozen=True, kw_only=True, tag="lab"):
     """A real engine on the CPU. vLLM gets a scripted model in place of the weights."""
 
-    dialect: str = DEFAULT_DIALECT
-    """A shipped format. If it is empty, the format is learned from the chat template, or from the tokenizer's."""
-    script: LabScript = LabScript()
-    tokenizer: str | None = None
-    """A real tokenizer to use in place of the stand-in."""
-    format: str | None = None
-    """A file that `swarm format --json` wrote."""
-    chat_template: str | None = None
-    tool_parser: str | None = None
-    """By default, that of the shipped format which writes the same. So is the reasoning parser."""
-    reasoning_parser: str | None = None
-    parser_plugin: str | None = None
-    """A Python file that registers parsers."""
-    checkout: str | None = None
-    """A source tree whose Python files run in place of those that are installed."""
-    weights: str | None = None
-    """A real model to run in place of the script: its folder, or its id on Hugging Face."""
-
     def __post_init__(self) -> None:
+        _check_with_backend(self)
         super().__post_init__()
-        if self.weights and self.script != LabScript():
-            raise ValueError("real weights follow no script. Leave out either the weights or the script's settings")
-        if self.weights and self.tensor_parallel > 1:
-            raise ValueError("real weights run in one process, so tensor_parallel must be 1")
 
     @property
     def label(self) -> str:
-        return self.checkout or super().label
-
-    @property
-    def model_choice(self) -> ModelChoice:
-        return msgspec.convert(self, ModelChoice, from_attributes=True)
+        return self.checkout or _label(self)
 
 
-class GpuEngine(ManagedEngine, frozen=True, kw_only=True, tag="gpu"):
+class GpuEngine(GpuSettings, frozen=True, kw_only=True, tag="gpu"):
     """An engine with real weights on this machine's GPUs."""
 
-    model: Annotated[str, msgspec.Meta(pattern=r"^[^-]")]
-    """A model's name on the hub, or its folder."""
-    weights_gb: Annotated[float, msgspec.Meta(gt=0)] | None = None
-    """The size of the weights, for a preflight that cannot look it up."""
-    decode_context_parallel: Positive = 1
-    pipeline_parallel: Positive = 1
-    devices: tuple[int | str, ...] = ()
-    """The GPUs that it may use, as `CUDA_VISIBLE_DEVICES` names them. By default, any."""
-    nodes: Positive = 1
-    """Machines that share the model, through a Ray cluster that is already up."""
-
     def __post_init__(self) -> None:
+        _check_with_backend(self)
         super().__post_init__()
-        if self.tensor_parallel % self.decode_context_parallel:
-            raise ValueError("tensor_parallel must be a multiple of decode_context_parallel")
-        if self.tensor_parallel * self.pipeline_parallel % self.nodes:
-            raise ValueError("tensor_parallel times pipeline_parallel must be a multiple of nodes")
 
     @property
-    def local_gpus(self) -> int:
-        """GPUs that it takes on this machine. Decode context parallelism reuses the tensor-parallel ones."""
-        return self.tensor_parallel * self.pipeline_parallel // self.nodes
+    def label(self) -> str:
+        return _label(self)
 
 
-class UrlEngine(_Spec, frozen=True, kw_only=True, tag="url"):
+def _label(spec: ServerSettings) -> str:
+    return spec.executable or f"{backend_named(spec.backend).title} {spec.version}"
+
+
+def _check_with_backend(spec: ServerSettings) -> None:
+    try:
+        backend = backend_named(spec.backend)
+        Version(spec.version)
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+    except InvalidVersion:
+        example = backend.default_version
+        raise ValueError(f"{spec.version!r} is not a {backend.title} version, such as {example}") from None
+    reserved = {**_ADDRESS_FLAGS, **backend.reserved_flags}
+    for flag in spec.flags:
+        name = flag.partition("=")[0].replace("_", "-")
+        if name in reserved:
+            raise ValueError(f"{name} cannot be a server flag: {reserved[name]}")
+    for fix in spec.fixes:
+        if fix not in backend.fixes:
+            raise ValueError(f"{backend.title} cannot load the fix `{fix}`. Use the proxy")
+    for name in spec.environment:
+        if name.upper().endswith(("KEY", "TOKEN", "SECRET", "PASSWORD")):
+            raise ValueError(f"{name} cannot be set here, since plans are recorded. Export it in your shell")
+
+
+class UrlEngine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind", tag="url"):
     """A server that is already running."""
 
     url: str | Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]

@@ -1,18 +1,13 @@
 """Run the commands of one install, with news of each."""
 
-import contextlib
-import subprocess
 import sys
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from swarm.engines.logs import LogStyle
 from swarm.errors import SwarmError
-from swarm.process import supervised
-
-_REPORT_SECONDS = 15
+from swarm.process import supervised, waiting_times
 
 
 @dataclass(frozen=True)
@@ -36,16 +31,12 @@ class InstallSteps:
 
     def run(self, doing: str, *command: str) -> None:
         self.progress(f"  {doing}")
-        started = time.monotonic()
         with supervised(command, self.variables, self.log) as child:
-            while child.poll() is None:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(_REPORT_SECONDS)
-                    break
-                self.progress(f"    {time.monotonic() - started:.0f} s: {self._last_lines(1).strip()[:100]}")
+            for seconds in waiting_times(child):
+                self.progress(f"    {seconds:.0f} s: {LogStyle().last_lines(self.log, 1).strip()[:100]}")
         if child.returncode:
             raise SwarmError(
-                f"Could not install {self.folder.name} ({doing}):\n{self._last_lines(8)}\n"
+                f"Could not install {self.folder.name} ({doing}):\n{LogStyle().last_lines(self.log, 8)}\n"
                 f"The whole log is {self.log}. A running server needs no install: give it with --endpoint URL."
             )
 
@@ -63,6 +54,3 @@ class InstallSteps:
         from uv import find_uv_bin
 
         self.run(doing, find_uv_bin(), *arguments)
-
-    def _last_lines(self, count: int) -> str:
-        return LogStyle().last_lines(self.log, count)

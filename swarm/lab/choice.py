@@ -7,14 +7,13 @@ from pathlib import Path
 import msgspec
 
 from swarm.errors import UsageError
-from swarm.formats import FORMATS, Format, FormatRefused, model_files
+from swarm.formats import Format, FormatRefused, format_named, model_files
 from swarm.formats.hub import model_path
 from swarm.formats.sources import learn_from_model, learn_from_template, load_format
-from swarm.lab.dialects import DIALECTS, LabDialect
-from swarm.lab.dialects.any_format import OWN_FRAMING, dialect_for, own_template
+from swarm.lab.family import Family
 from swarm.lab.models_template import with_models_template
-from swarm.lab.parsers import format_read_by, usual_parsers
-from swarm.validation import suggest
+from swarm.lab.parsers import ParserNames, format_read_by, usual_parsers
+from swarm.lab.templates import IN_MAKERS_SHAPE, with_own_template
 
 DEFAULT_DIALECT = "kimi-k2"
 MODEL_SOURCES = ("tokenizer", "format", "chat_template")
@@ -26,37 +25,37 @@ _UNREADABLE = "The scripted model cannot read this template's prompts, so the la
 class ModelChoice(msgspec.Struct, frozen=True, kw_only=True):
     """The options that say which model the lab stands in for."""
 
-    dialect: str = ""
-    """A shipped format. Without one, the format is learned from the template."""
+    dialect: str | None = None
     tokenizer: str | None = None
     format: str | None = None
     chat_template: str | None = None
     tool_parser: str | None = None
     reasoning_parser: str | None = None
 
+    @property
+    def parsers(self) -> ParserNames:
+        return ParserNames(self.tool_parser or "", self.reasoning_parser or "")
+
 
 @lru_cache(maxsize=64)
-def choose_dialect(choice: ModelChoice) -> LabDialect:
+def choose_family(choice: ModelChoice) -> Family:
     """The family with its parsers."""
-    dialect = learned_dialect(choice) or shipped_dialect(choice.dialect or DEFAULT_DIALECT)
-    assert dialect.format
-    usual = usual_parsers(dialect.format)
-    tool, reasoning = choice.tool_parser or usual.tool, choice.reasoning_parser or usual.reasoning
-    needed = {"--tool-parser": not tool, "--reasoning-parser": dialect.format.thinking and not reasoning}
-    if missing := [flag for flag, lacking in needed.items() if lacking]:
-        raise UsageError(
-            f"The lab does not know which of vLLM's parsers read {dialect.name}. Give {' and '.join(missing)}."
-        )
-    model_type = dialect.model_type or next((d.model_type for d in DIALECTS.values() if d.tool_parser == tool), None)
-    lends = choice.tokenizer and not choice.dialect and not dialect.own_vocabulary
-    notes = (*dialect.notes, *[ONLY_VOCABULARY] * bool(lends))
-    return dataclasses.replace(
-        dialect, tool_parser=tool, reasoning_parser=reasoning, model_type=model_type, notes=notes
-    )
+    family = learned_family(choice) or shipped_family(choice.dialect or DEFAULT_DIALECT)
+    family = _with_parsers(family, choice.parsers)
+    require_parsers(family.format, ParserNames(family.tool_parser, family.reasoning_parser))
+    if choice.tokenizer and not choice.dialect and not family.own_vocabulary:
+        return dataclasses.replace(family, notes=(*family.notes, ONLY_VOCABULARY))
+    return family
+
+
+def require_parsers(format: Format, parsers: ParserNames) -> None:
+    needed = {"--tool-parser": not parsers.tool, "--reasoning-parser": format.thinking and not parsers.reasoning}
+    if missing := " and ".join(flag for flag, lacking in needed.items() if lacking):
+        raise UsageError(f"The lab does not know which of vLLM's parsers read {format.name}. Give {missing}.")
 
 
 @lru_cache(maxsize=64)
-def learned_dialect(choice: ModelChoice) -> LabDialect | None:
+def learned_family(choice: ModelChoice) -> Family | None:
     """The family that a format or a template gives, without parsers. None where a shipped one is played as it is."""
     if not (choice.format or choice.chat_template or (choice.tokenizer and not choice.dialect)):
         return None
@@ -75,8 +74,9 @@ def learned_dialect(choice: ModelChoice) -> LabDialect | None:
         return None
     tokens = model_files.special_tokens_of(folder) if folder else {}
     real = with_models_template(format, template, tokens) if template else None
-    notes += [_UNREADABLE] * bool(template and not real)
-    return dataclasses.replace(real or _with_own_template(format), own_vocabulary=bool(folder), notes=tuple(notes))
+    if template and not real:
+        notes.append(_UNREADABLE)
+    return dataclasses.replace(real or with_own_template(format), own_vocabulary=bool(folder), notes=tuple(notes))
 
 
 def _format_of(choice: ModelChoice, template: Path | None, folder: Path | None) -> Format:
@@ -106,15 +106,17 @@ def _model_folder(tokenizer: str) -> Path:
     return path if path.is_dir() else path.parent
 
 
-def shipped_dialect(name: str) -> LabDialect:
-    """A shipped format with the lab's own template, and perhaps without parsers."""
-    if name not in FORMATS:
-        raise UsageError(f"the lab has no dialect `{name}`. {suggest(name, FORMATS)}")
-    return DIALECTS.get(name) or _with_own_template(FORMATS[name])
+def shipped_family(name: str) -> Family:
+    """A shipped format with the lab's own template, and its usual parsers if there are any."""
+    return _with_parsers(IN_MAKERS_SHAPE.get(name) or with_own_template(format_named(name)), ParserNames())
 
 
-def _with_own_template(format: Format) -> LabDialect:
-    if format.thinking and format.thinking.prompt == "closes":
-        format = msgspec.structs.replace(format, thinking=msgspec.structs.replace(format.thinking, prompt="opens"))
-    switch = "enable_thinking" if format.thinking else ""
-    return dialect_for(format, OWN_FRAMING, template=own_template(format), thinking_switch=switch)
+def _with_parsers(family: Family, chosen: ParserNames) -> Family:
+    usual = usual_parsers(family.format)
+    tool, reasoning = chosen.tool or usual.tool, chosen.reasoning or usual.reasoning
+    lender = format_read_by(tool)
+    model_type = family.model_type or (IN_MAKERS_SHAPE.get(lender.name, family).model_type if lender else None)
+    return dataclasses.replace(family, tool_parser=tool, reasoning_parser=reasoning, model_type=model_type)
+
+
+choose_dialect, learned_dialect, shipped_dialect = choose_family, learned_family, shipped_family

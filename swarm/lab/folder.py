@@ -5,8 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from swarm.formats import Format
-from swarm.lab.framing import Framing
+from swarm.lab.family import Family
 from swarm.lab.script import Fault, LabScript
 
 FOLDER_VARIABLE = "SWARM_LAB"
@@ -18,12 +17,10 @@ WEIGHTS_VARIABLE = "SWARM_LAB_WEIGHTS"
 class ActiveScript(msgspec.Struct, frozen=True):
     """What the model is to play."""
 
-    dialect: str
+    family: Family
     script: LabScript
     revision: str
     """New each time a script is set, so that setting the same script starts its draws again."""
-    family: tuple[Format, Framing] | None = None
-    """For a dialect that is not in `DIALECTS`."""
 
 
 class LoggedGeneration(msgspec.Struct, frozen=True):

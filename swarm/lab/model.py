@@ -11,10 +11,10 @@ from typing import Literal
 
 from swarm.lab.check_roles import check_move
 from swarm.lab.client_roles import client_move
-from swarm.lab.dialects import LabDialect
+from swarm.lab.family import Family
+from swarm.lab.framing import Transcript
 from swarm.lab.script import BEHAVIOURS, STOP_GAPS, Fault, LabScript, Trigger
-from swarm.lab.solver import Call, Move, next_move
-from swarm.lab.transcript import Transcript, Turn
+from swarm.lab.solver import Call, Move, SeenTurn, next_move
 
 _NATIVE_ID = re.compile(r".+:\d+")
 
@@ -42,14 +42,13 @@ class Options:
     """For the sampler's draws."""
 
 
-def _foreign_calls(turns: Sequence[Turn]) -> list[tuple[str, Call]]:
-    pairs = (pair for turn in turns for pair in zip(turn.call_ids, turn.calls, strict=False))
-    return [(call_id, call) for call_id, call in pairs if not _NATIVE_ID.fullmatch(call_id)]
+def _foreign_ids(turns: Sequence[SeenTurn]) -> list[str]:
+    return [call_id for turn in turns for call_id in turn.call_ids if not _NATIVE_ID.fullmatch(call_id)]
 
 
-_SHOWS: dict[Trigger, Callable[[Sequence[Turn]], bool]] = {
+_SHOWS: dict[Trigger, Callable[[Sequence[SeenTurn]], bool]] = {
     "always": lambda turns: True,
-    "foreign_id": lambda turns: bool(_foreign_calls(turns)),
+    "foreign_id": lambda turns: bool(_foreign_ids(turns)),
     "failed_turn": lambda turns: any(t.role == "assistant" and not t.text.strip() and not t.calls for t in turns),
     "missing_reasoning": lambda turns: any(turn.calls and not turn.reasoning for turn in turns),
 }
@@ -58,8 +57,8 @@ _SHOWS: dict[Trigger, Callable[[Sequence[Turn]], bool]] = {
 class ScriptedModel:
     """Plays one script. A reply depends on the seed, the prompt, and how often that prompt came before."""
 
-    def __init__(self, dialect: LabDialect, script: LabScript) -> None:
-        self.dialect = dialect
+    def __init__(self, family: Family, script: LabScript) -> None:
+        self.family = family
         self.script = script
         self._times_seen: Counter[str] = Counter()
         self._literals_played = 0
@@ -70,7 +69,7 @@ class ScriptedModel:
             return Draw(self.script.literal[min(self._literals_played, len(self.script.literal)) - 1])
         rng = self._generator(prompt)
         luck = rng.random()
-        transcript = self.dialect.read_prompt(prompt)
+        transcript = self.family.read_prompt(prompt)
         move = _choose_move(transcript, rng)
         if grammar in ("object", "list"):
             return Draw(self._thinking(transcript, move) + _bare_json(move, grammar))
@@ -78,11 +77,8 @@ class ScriptedModel:
         if grammar == "forced_call":  # it allows no fault, and no white space after the thinking
             thinking = self._thinking(transcript, move)
             return Draw(thinking + healthy.removeprefix(thinking).lstrip())
-        _, trigger, fault = BEHAVIOURS[self.script.behaviour]
-        if grammar and fault == "bad_call_id":
-            return Draw(healthy)
-        faulty = self._commit(fault, transcript, move, rng) if fault and _SHOWS[trigger](transcript.turns) else None
-        if faulty is None:
+        fault = BEHAVIOURS[self.script.behaviour].fault
+        if (grammar and fault == "bad_call_id") or (faulty := self._faulty(transcript, move, rng)) is None:
             return Draw(healthy)
         if luck < self.script.rate:
             return Draw(faulty, fault, self.script.rate, other=healthy)
@@ -92,19 +88,15 @@ class ScriptedModel:
         """A grammar for calls rules no fault out here. That is left to the engine's mask."""
         if self.script.literal or grammar in ("object", "list"):
             return Options(self.draw(prompt, grammar).text)
-        transcript = self.dialect.read_prompt(prompt)
+        transcript = self.family.read_prompt(prompt)
         # Only the calls so far decide the move. So a retry or a continuation makes the call that the failed reply
         # announced, and two runs differ in their tokens by exactly what their failures cost.
         rng = random.Random(str([call.arguments for turn in transcript.turns for call in turn.calls]))
         move = _choose_move(transcript, rng)
         if grammar == "forced_call":
             move = _with_a_call(transcript, move, rng)
-        _, trigger, fault = BEHAVIOURS[self.script.behaviour]
-        return Options(
-            self._write(transcript, move, _native_ids(transcript, move.calls)),
-            self._commit(fault, transcript, move, rng) if fault and _SHOWS[trigger](transcript.turns) else None,
-            self._generator(prompt).getrandbits(63),
-        )
+        healthy = self._write(transcript, move, _native_ids(transcript, move.calls))
+        return Options(healthy, self._faulty(transcript, move, rng), self._generator(prompt).getrandbits(63))
 
     def _generator(self, prompt: str) -> random.Random:
         digest = hashlib.blake2b(prompt.encode(), digest_size=8).hexdigest()
@@ -113,30 +105,33 @@ class ScriptedModel:
 
     def _thinking(self, transcript: Transcript, move: Move) -> str:
         """The rest of the thinking with its close. A prompt for `/v1/completions` may hold part or all of it."""
-        if self.dialect.think_close.strip() in transcript.begun:
+        if self.family.think_close.strip() in transcript.begun:
             return ""
-        opening = self.dialect.think_open if transcript.unopened else ""
-        return opening + ("" if transcript.begun else move.reasoning) + self.dialect.think_close
+        opening = self.family.think_open if transcript.unopened else ""
+        return opening + ("" if transcript.begun else move.reasoning) + self.family.think_close
 
     def _write(self, transcript: Transcript, move: Move, call_ids: Sequence[str]) -> str:
-        answer, close = self.dialect.write_answer(move.text, move.calls, call_ids), self.dialect.think_close.strip()
+        answer, close = self.family.write_answer(move.text, move.calls, call_ids), self.family.think_close.strip()
         answered = transcript.begun.partition(close)[2] if close else ""
         return self._thinking(transcript, move) + answer.removeprefix(answered)
 
-    def _commit(self, fault: Fault, transcript: Transcript, move: Move, rng: random.Random) -> str | None:
+    def _faulty(self, transcript: Transcript, move: Move, rng: random.Random) -> str | None:
         """The reply with the fault in it, or None where the fault has no place to occur."""
+        _, trigger, fault = BEHAVIOURS[self.script.behaviour]
+        if not fault or not _SHOWS[trigger](transcript.turns):
+            return None
         thinking = self._thinking(transcript, move)
         if fault == "eos_after_think":
             return thinking + STOP_GAPS.get(self.script.behaviour, "")
         if fault == "eos_in_think":
-            return thinking.removesuffix(self.dialect.think_close) if thinking else None
+            return thinking.removesuffix(self.family.think_close) if thinking else None
         if not transcript.tools:
             return None
         # A last turn gets a call too, so that the rate is the same at every step of any conversation.
         move = _with_a_call(transcript, move, rng)
-        example = _foreign_calls(transcript.turns)[-1]
+        example = _foreign_ids(transcript.turns)[-1]
         numbered = enumerate(move.calls, _calls_so_far(transcript))
-        return self._write(transcript, move, [_copy_shape(example, call, n, rng) for n, call in numbered])
+        return self._write(transcript, move, [_copy_shape(example, transcript, call, n, rng) for n, call in numbered])
 
 
 def _choose_move(transcript: Transcript, rng: random.Random) -> Move:
@@ -165,10 +160,9 @@ def _native_ids(transcript: Transcript, calls: Sequence[Call]) -> list[str]:
     return [f"functions.{call.name}:{n}" for n, call in enumerate(calls, _calls_so_far(transcript))]
 
 
-def _copy_shape(example: tuple[str, Call], call: Call, number: int, rng: random.Random) -> str:
-    """An id like the example's: `functions_Grep_3` after `functions_Read_0`, and a new `call_…` after `call_8f2c`."""
-    example_id, example_call = example
-    if example_call.name and (named := re.fullmatch(rf"(.*){re.escape(example_call.name)}_\d.*", example_id)):
+def _copy_shape(example: str, transcript: Transcript, call: Call, number: int, rng: random.Random) -> str:
+    """An id like the example: `functions_Grep_3` after `functions_Read_0`, and a new `call_…` after `call_8f2c`."""
+    if named := re.match(rf"(.*?)(?<![^\W_])(?:{'|'.join(map(re.escape, transcript.tools))})_\d", example):
         return f"{named[1]}{call.name}_{number}"
-    stem = re.sub(r"[^\W_]*\Z", "", example_id).replace(":", "_")
-    return stem + "".join(rng.choices("0123456789abcdef", k=max(len(example_id) - len(stem), 4)))
+    stem = re.sub(r"[^\W_]*\Z", "", example).replace(":", "_")
+    return stem + "".join(rng.choices("0123456789abcdef", k=max(len(example) - len(stem), 4)))

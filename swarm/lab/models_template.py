@@ -10,14 +10,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from swarm.formats import Format, OutputReader
-from swarm.lab.dialects import LabDialect
-from swarm.lab.dialects.any_format import dialect_for, with_variables
+from swarm.lab.family import Family
 from swarm.lab.framing_probe import ONE_QUESTION, find_framing
+from swarm.lab.templates import with_variables
 
 _SWITCHES = ("", "enable_thinking", "thinking")
 
 
-def with_models_template(format: Format, source: str, special_tokens: Mapping[str, str]) -> LabDialect | None:
+def with_models_template(format: Format, source: str, special_tokens: Mapping[str, str]) -> Family | None:
     """A template that leaves thinking off by default gets it switched on, since that is where replies get lost."""
     from swarm.formats.jinja import renderer
     from swarm.formats.learning import RenderFailed
@@ -44,10 +44,10 @@ def with_models_template(format: Format, source: str, special_tokens: Mapping[st
         format = replace(format, thinking=replace(format.thinking, prompt=state))
     if not (framing := find_framing(format, lambda messages, tools: render(messages, tools, switch))):
         return None
-    return dialect_for(
+    return Family.with_tokens_of(
         format,
-        framing,
-        turn_markers=render(*ONE_QUESTION, switch),
+        render(*ONE_QUESTION, switch),
+        framing=framing,
         template=template,
         template_origin="the model's",
         thinking_switch=switch,

@@ -11,8 +11,6 @@ from typing import Any, Protocol
 
 import msgspec
 
-from swarm.lab.dialects import DIALECTS
-from swarm.lab.dialects.any_format import dialect_for
 from swarm.lab.folder import ActiveScript, LabFolder, LoggedGeneration
 from swarm.lab.model import Draw, Grammar, Options, ScriptedModel
 from swarm.lab.scoring import ScoredReply
@@ -83,8 +81,8 @@ class Player:
             draw = self._model.draw(text, grammar)
         except Exception as error:  # one odd request must not take the engine down
             logging.getLogger(__name__).exception("The scripted model failed on %s", request_id)
-            dialect = self._model.dialect
-            draw = Draw(dialect.think_close + dialect.write_answer(f"{MODEL_FAILED}: {error!r}", (), ()))
+            family = self._model.family
+            draw = Draw(family.think_close + family.write_answer(f"{MODEL_FAILED}: {error!r}", (), ()))
         self._log(request_id, draw.text, draw.fault)
         return self._drawn(draw)
 
@@ -130,7 +128,7 @@ class Player:
             self._log(request_id, self._tokenizer.decode(tokens[:-1]), fault if tokens == faulty else None)
 
         (filler, *_), close = (
-            self._tokenizer.encode(text, add_special_tokens=False) for text in ("\n", self._model.dialect.think_close)
+            self._tokenizer.encode(text, add_special_tokens=False) for text in ("\n", self._model.family.think_close)
         )
         return ScoredReply(replies, filler, close[-1] if close else None, log)
 
@@ -141,14 +139,13 @@ class Player:
     def _follow_orders(self) -> None:
         if (written := self._folder.orders.read_bytes()) != self._orders:
             orders = msgspec.json.decode(written, type=ActiveScript)
-            dialect = dialect_for(*orders.family) if orders.family else DIALECTS[orders.dialect]
-            self._orders, self._model = written, ScriptedModel(dialect, orders.script)
+            self._orders, self._model = written, ScriptedModel(orders.family, orders.script)
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False) + self._ending(lambda: text)
 
     def _ending(self, output: Callable[[], str]) -> list[int]:
-        return self._tokenizer.encode(self._model.dialect.end_token_after(output), add_special_tokens=False)
+        return self._tokenizer.encode(self._model.family.end_token_after(output), add_special_tokens=False)
 
     def _drawn(self, draw: Draw) -> Play:
         play = Play(self._encode(draw.text), itertools.repeat(self._model.script.tokens_per_step))

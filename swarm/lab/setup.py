@@ -9,16 +9,16 @@ from pathlib import Path
 
 import msgspec
 
-from swarm.lab.choice import ModelChoice, choose_dialect
-from swarm.lab.dialects import LabDialect
+from swarm.lab.choice import ModelChoice, choose_family
+from swarm.lab.family import Family
 from swarm.lab.folder import FOLDER_VARIABLE, ActiveScript, LabFolder, LoggedGeneration
 from swarm.lab.script import LabScript
 from swarm.lab.vocabulary import END_OF_TEXT, build_vocabulary
 
 CONTEXT_TOKENS = 131_072
 ARCHITECTURE = "ScriptedForCausalLM"
-SCHEDULING_FLAGS = (
-    *("--enforce-eager", "--no-async-scheduling", "--no-enable-prefix-caching"),
+VLLM_FLAGS = (
+    *("--enable-auto-tool-choice", "--enforce-eager", "--no-async-scheduling", "--no-enable-prefix-caching"),
     *("--max-num-batched-tokens", str(2 * CONTEXT_TOKENS)),
 )
 
@@ -39,7 +39,11 @@ class LabSetup:
     """How to start `vllm serve` on a prepared lab, and the handle on its model while it runs."""
 
     folder: LabFolder
-    dialect: LabDialect
+    family: Family
+
+    @property
+    def dialect(self) -> Family:
+        return self.family
 
     @property
     def model(self) -> Path:
@@ -47,21 +51,11 @@ class LabSetup:
         return self.folder.model
 
     @property
-    def served_name(self) -> str:
-        return self.dialect.served_name
-
-    @property
     def arguments(self) -> tuple[str, ...]:
         """The flags of `vllm serve`, apart from host, port and parallelism."""
-        model_type, switch = self.dialect.model_type, self.dialect.thinking_switch
-        return (
-            *("--served-model-name", self.served_name),
-            *("--enable-auto-tool-choice", "--tool-call-parser", self.dialect.tool_parser),
-            *(("--reasoning-parser", self.dialect.reasoning_parser) if self.dialect.reasoning_parser else ()),
-            *(("--default-chat-template-kwargs", json.dumps({switch: True})) if switch else ()),
-            *(("--hf-overrides", json.dumps({"model_type": model_type})) if model_type else ()),
-            *(*SCHEDULING_FLAGS, "--max-num-seqs", "1024"),
-        )
+        model_type = self.family.model_type
+        overrides = ("--hf-overrides", json.dumps({"model_type": model_type})) if model_type else ()
+        return *VLLM_FLAGS, *self.family.server_flags, *overrides, "--max-num-seqs", "1024"
 
     @property
     def environment(self) -> dict[str, str]:
@@ -70,9 +64,7 @@ class LabSetup:
 
     def set_script(self, script: LabScript) -> None:
         """Play `script` from the next request on, with its draws started afresh."""
-        format, framing = self.dialect.format, self.dialect.framing
-        family = (format, framing) if format and framing else None
-        orders = ActiveScript(self.dialect.name, script, uuid.uuid4().hex, family)
+        orders = ActiveScript(self.family, script, uuid.uuid4().hex)
         draft = self.folder.orders.with_suffix(f".{orders.revision}")
         draft.write_bytes(msgspec.json.encode(orders))
         draft.replace(self.folder.orders)
@@ -99,29 +91,24 @@ def plugin_environment(folder: LabFolder) -> dict[str, str]:
 
 
 def prepare_lab(
-    folder: Path,
-    dialect: str | LabDialect = "kimi-k2",
-    script: LabScript | None = None,
-    *,
-    tokenizer: Path | None = None,
+    folder: Path, family: str | Family = "kimi-k2", script: LabScript | None = None, *, tokenizer: Path | None = None
 ) -> LabSetup:
     """Fill `folder` for one engine. `tokenizer` is a real one to use in place of the stand-in."""
-    if isinstance(dialect, str):
-        dialect = choose_dialect(ModelChoice(dialect=dialect))
-    setup = LabSetup(LabFolder(folder.resolve()), dialect)
-    _write_model(setup.folder, setup.dialect, tokenizer)
+    if isinstance(family, str):
+        family = choose_family(ModelChoice(dialect=family))
+    setup = LabSetup(LabFolder(folder.resolve()), family)
+    _write_model(setup.folder, setup.family, tokenizer)
     write_plugin(setup.folder.plugin)
     setup.folder.generations.write_bytes(b"")
     setup.set_script(script or LabScript())
     return setup
 
 
-def _write_model(folder: LabFolder, dialect: LabDialect, tokenizer_source: Path | None) -> None:
-    vocabulary = build_vocabulary(dialect, tokenizer_source)
+def _write_model(folder: LabFolder, family: Family, tokenizer_source: Path | None) -> None:
+    vocabulary = build_vocabulary(family, tokenizer_source)
     folder.model.mkdir(parents=True, exist_ok=True)
     (folder.model / "tokenizer.json").write_bytes(msgspec.json.encode(vocabulary.document))
-    end_tokens = {"eos_token_id": [vocabulary.markers[token] for token in dialect.end_tokens]}
-    template = dialect.template or files("swarm.lab.dialects").joinpath(f"{dialect.name}.jinja").read_text("utf-8")
+    end_tokens = {"eos_token_id": [vocabulary.markers[token] for token in family.end_tokens]}
     documents = {
         # The sizes are never used. They only let vLLM's checks pass at a tensor-parallel size of up to 8.
         "config.json": {
@@ -141,7 +128,7 @@ def _write_model(folder: LabFolder, dialect: LabDialect, tokenizer_source: Path 
             "tokenizer_class": "PreTrainedTokenizerFast",
             "eos_token": END_OF_TEXT,
             "clean_up_tokenization_spaces": False,
-            "chat_template": template,
+            "chat_template": family.template,
         },
     }
     for name, document in documents.items():
@@ -151,9 +138,13 @@ def _write_model(folder: LabFolder, dialect: LabDialect, tokenizer_source: Path 
 def write_plugin(plugin: Path) -> None:
     """Expose our own packages alone: the folder that holds them may hold libraries that clash with vLLM's."""
     shutil.rmtree(plugin, ignore_errors=True)
-    metadata = plugin / "swarm_lab-0.dist-info"
-    metadata.mkdir(parents=True)
-    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: swarm-lab\nVersion: 0\n", encoding="utf-8")
-    (metadata / "entry_points.txt").write_text(_ENTRY_POINTS, encoding="utf-8")
+    write_entry_points(plugin, "swarm_lab", _ENTRY_POINTS)
     for package in ("swarm", "replay_formats"):
         (plugin / package).symlink_to(str(files(package)), target_is_directory=True)
+
+
+def write_entry_points(plugin: Path, package: str, entry_points: str) -> None:
+    """Make a package on `PYTHONPATH` look installed."""
+    (metadata := plugin / f"{package}-0.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: 0\n", encoding="utf-8")
+    (metadata / "entry_points.txt").write_text(entry_points, encoding="utf-8")

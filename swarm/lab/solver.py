@@ -10,7 +10,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Call:
-    """A tool call, without an id: the dialect gives it one."""
+    """A tool call, without an id: the format gives it one."""
 
     name: str
     arguments: dict[str, Any]
@@ -25,6 +25,9 @@ class SeenTurn:
     text: str = ""
     """The visible text, without the reasoning or the header of a tool result."""
     calls: Sequence[Call] = ()
+    reasoning: str = ""
+    call_ids: Sequence[str] = ()
+    """Empty in a format that does not render ids."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from swarm.errors import SwarmError
-from swarm.lab.dialects import LabDialect
+from swarm.lab.family import Family
 
 END_OF_TEXT = "[EOS]"
 VOCABULARY_FILES = ("tokenizer.json", "tiktoken.model", "tokenizer_config.json")
@@ -57,12 +57,12 @@ class Vocabulary:
             self.document["added_tokens"].append({"id": self.size, "content": content, "special": special, **flags})
 
 
-def build_vocabulary(dialect: LabDialect, source: Path | None = None) -> Vocabulary:
-    """The stand-in, or else the tokenizer in `source`, with a token for each of the dialect's markers."""
+def build_vocabulary(family: Family, source: Path | None = None) -> Vocabulary:
+    """The stand-in, or else the tokenizer in `source`, with a token for each of the family's markers."""
     vocabulary = _stand_in() if source is None else _load(source)
-    markers = dialect.end_tokens if dialect.own_vocabulary else (*dialect.special_tokens, *dialect.plain_tokens)
+    markers = family.end_tokens if family.own_vocabulary else (*family.special_tokens, *family.plain_tokens)
     for marker in (END_OF_TEXT, *markers):
-        vocabulary.add_marker(marker, special=marker not in dialect.plain_tokens)
+        vocabulary.add_marker(marker, special=marker not in family.plain_tokens)
     return vocabulary
 
 

@@ -12,13 +12,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from swarm.errors import UsageError
-from swarm.formats import FORMATS, Format
+from swarm.formats import FORMATS
 from swarm.formats.format import FormatRefused
 from swarm.formats.hub import is_model_id
 from swarm.formats.sources import learn_from_model
+from swarm.lab.choice import require_parsers
+from swarm.lab.family import model_flags
 from swarm.lab.folder import WEIGHTS_VARIABLE, LabFolder
 from swarm.lab.parsers import ParserNames, usual_parsers
-from swarm.lab.setup import ARCHITECTURE, SCHEDULING_FLAGS, plugin_environment, write_plugin
+from swarm.lab.setup import ARCHITECTURE, VLLM_FLAGS, plugin_environment, write_plugin
 from swarm.text import one_line
 
 SMALL_PROFILE = "small"
@@ -28,9 +30,8 @@ _MOST_REQUESTS = 64
 
 @dataclass(frozen=True)
 class WeightsSetup:
-    """How to start `vllm serve` on real weights, with the same fields as a `LabSetup`."""
+    """How to start `vllm serve` on real weights."""
 
-    model: Path
     arguments: tuple[str, ...]
     environment: dict[str, str]
     notes: tuple[str, ...]
@@ -56,15 +57,14 @@ def prepare_weights(folder: Path, weights: str, chosen: ParserNames, chat_templa
     lab = LabFolder(folder.resolve())
     write_plugin(lab.plugin)
     arguments = (
-        *("--served-model-name", name, "--enable-auto-tool-choice", "--tool-call-parser", parsers.tool),
-        *(("--reasoning-parser", parsers.reasoning) if parsers.reasoning else ()),
+        *(str(model), *model_flags(name, parsers.tool, parsers.reasoning)),
         *(("--chat-template", str(Path(chat_template).expanduser().absolute())) if chat_template else ()),
         # vLLM need not know the architecture, since it never builds it.
         *("--hf-overrides", json.dumps({"architectures": [ARCHITECTURE]})),
-        *(*SCHEDULING_FLAGS, "--max-num-seqs", str(_MOST_REQUESTS)),
+        *(*VLLM_FLAGS, "--max-num-seqs", str(_MOST_REQUESTS)),
     )
     environment = plugin_environment(lab) | {WEIGHTS_VARIABLE: "1"}
-    return WeightsSetup(model, arguments, environment, (weights_notice(name), *notes))
+    return WeightsSetup(arguments, environment, (weights_notice(name), *notes))
 
 
 def _model_folder(weights: str) -> Path:
@@ -90,17 +90,9 @@ def _parsers(model: Path, chosen: ParserNames) -> tuple[ParserNames, list[str]]:
         if chosen.tool:
             return chosen, []
         raise UsageError(f"{error} Give --tool-parser, and --reasoning-parser if the model thinks.") from None
-    usual, notes = usual_parsers(format), []
-    if not format.calls:
-        usual = _guess(format)
+    # Small models whose templates show no call mostly write Hermes-style ones, as Qwen3 does.
+    usual, notes = usual_parsers(replace(format, calls=format.calls or FORMATS["qwen3"].calls)), []
+    if not format.calls and not chosen.tool:
         notes = [f"Its template shows no call, so `{usual.tool}` is a guess. --tool-parser names another parser."]
-    parsers = ParserNames(chosen.tool or usual.tool, chosen.reasoning or usual.reasoning)
-    if not parsers.tool or (format.thinking and not parsers.reasoning):
-        flag = "--reasoning-parser" if parsers.tool else "--tool-parser"
-        raise UsageError(f"The lab does not know which of vLLM's parsers read this model. Give {flag}.")
-    return parsers, [] if chosen.tool else notes
-
-
-def _guess(format: Format) -> ParserNames:
-    """Small models whose templates show no call mostly write Hermes-style ones, as Qwen3 does."""
-    return usual_parsers(replace(format, calls=FORMATS["qwen3"].calls))
+    require_parsers(format, parsers := ParserNames(chosen.tool or usual.tool, chosen.reasoning or usual.reasoning))
+    return parsers, notes

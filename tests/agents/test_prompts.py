@@ -4,9 +4,8 @@ import re
 import pytest
 
 from swarm.agents.launcher import Target, run_swarm
-from swarm.agents.prompts import NUDGE, declarations, earlier_work, lead_prompt, system_prompt
+from swarm.agents.prompts import NUDGE, declarations, lead_prompt, system_prompt
 from swarm.agents.settings import RunSettings
-from swarm.agents.tasks import generate
 from swarm.wire import Endpoint
 from tests.support.server import chat_answer
 
@@ -59,8 +58,7 @@ async def test_earlier_work_has_about_the_size_asked_for(first_request, tokens):
     results = [message["content"] for message in messages if message["role"] == "tool"]
     sent = 1.14 * pieces(*calls, *thoughts, *results) + TEMPLATE_TOKENS_A_STEP * len(calls)
     assert sent == pytest.approx(tokens, rel=0.15)
-    steps = earlier_work(generate(0, 1).files, tokens)
-    characters = sum(len(step.reasoning + step.arguments + step.result) + 120 for step in steps)
+    characters = len("".join([*calls, *thoughts, *results])) + 120 * len(calls)
     assert characters / 3.5 == pytest.approx(tokens, rel=0.1)
 
 

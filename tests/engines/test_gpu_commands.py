@@ -14,7 +14,6 @@ from experiments.runner.checks.serve_lines import check_serve_lines
 from experiments.runner.checks.survey import managed_engines
 from swarm.engines.install import ensure_environment
 from swarm.engines.vllm import VLLM
-from swarm.engines.vllm.command import gpu_command
 from swarm.lab.setup import prepare_lab
 
 PARSE = """
@@ -73,7 +72,7 @@ def test_what_a_release_is_said_to_need_is_what_its_wheel_says(version):
 def test_vllm_reads_the_gpu_command_lines_as_meant(version, tmp_path):
     specs = list({arm.server: arm.engine for arm in load_plan("reporter-gpu").arms}.values())
     specs.append(replace(specs[0], pipeline_parallel=2, nodes=2, fixes=("middleware",)))
-    lines = [[*gpu_command(spec, "01234567", tmp_path).arguments, "--port", "8001"] for spec in specs]
+    lines = [[*VLLM.gpu_command(spec, "01234567", tmp_path).arguments, "--port", "8001"] for spec in specs]
     # Without a platform, vLLM cannot fill in its defaults.
     variables = {**os.environ, **prepare_lab(tmp_path / "lab").environment, "PYTHONDONTWRITEBYTECODE": ""}
 

@@ -7,7 +7,7 @@ import pytest
 from swarm.cache import locked
 from swarm.engines.cache import Environment
 from swarm.engines.install import ensure_environment, uv_variables
-from swarm.engines.vllm.install import lab_requirements
+from swarm.engines.wheels import lab_requirements
 from swarm.errors import UsageError
 from tests.support.command import SWARM, swarm, swarm_json
 from tests.support.wheels import add_wheel, use_index

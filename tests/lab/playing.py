@@ -10,9 +10,9 @@ from swarm.lab.model import ScriptedModel
 from swarm.lab.script import LabScript
 
 
-def play_task(dialect, render, files, task):
+def play_task(family, render, files, task):
     """The final text, and the files as they then are. `render` takes messages and tools."""
-    model, reader = ScriptedModel(dialect, LabScript(behaviour="well-formed")), OutputReader(dialect.format)
+    model, reader = ScriptedModel(family, LabScript(behaviour="well-formed")), OutputReader(family.format)
     workspace, messages = Workspace(files), [{"role": "user", "content": task}]
     while (said := reader.read(model.draw(render(messages, declarations(0))).text)).calls:
         assert len(messages) < 60

@@ -21,8 +21,8 @@ def render_template(source, messages, tools=TOOLS, **options):
     return compiled(source).render(messages=messages, tools=tools, **{"add_generation_prompt": True, **options})
 
 
-def render(dialect, messages, tools=TOOLS, **options):
-    source = files("swarm.lab.dialects").joinpath(f"{dialect}.jinja").read_text("utf-8")
+def render(family, messages, tools=TOOLS, **options):
+    source = files("swarm.lab.templates").joinpath(f"{family}.jinja").read_text("utf-8")
     return render_template(source, messages, tools, **options)
 
 

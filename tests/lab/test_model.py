@@ -3,16 +3,16 @@ import re
 import pytest
 
 from swarm.formats import format_named, reader_of
-from swarm.lab.dialects import DIALECTS
 from swarm.lab.model import ScriptedModel
 from swarm.lab.script import LabScript
+from swarm.lab.templates import IN_MAKERS_SHAPE
 from tests.lab.prompts import history, render
 
 NATIVE, FOREIGN = history("functions.Read:0"), history("functions_Read_0")
 
 
 def draws(messages, count, begun="", **script):
-    model = ScriptedModel(DIALECTS["kimi-k2"], LabScript(**script))
+    model = ScriptedModel(IN_MAKERS_SHAPE["kimi-k2"], LabScript(**script))
     prompt = render("kimi-k2", messages) + begun
     return [model.draw(prompt) for _ in range(count)]
 
@@ -30,6 +30,7 @@ def test_the_same_prompt_draws_afresh_at_the_rate_and_a_seed_repeats_the_draws()
         ("copies-foreign-id", NATIVE, FOREIGN, "bad_call_id"),
         ("stops-on-foreign-id", NATIVE, FOREIGN, "eos_after_think"),
         ("stops-after-failed-turn", FOREIGN, [*NATIVE, {"role": "assistant", "reasoning": "Hm."}], "eos_after_think"),
+        ("stops-after-failed-turn", FOREIGN, [*NATIVE, {"role": "assistant", "content": ""}], "eos_after_think"),
         ("stops-without-reasoning", FOREIGN, history("functions.Read:0", reasoning=None), "eos_after_think"),
     ],
 )
@@ -43,6 +44,7 @@ def test_a_fault_needs_its_trigger(behaviour, innocent, guilty, fault):
     [
         ("functions_Read_0", "functions_Read_1"),
         ("functions_Read_0_2", "functions_Read_1"),
+        ("functions_Read_0__2", "functions_Read_1"),
         ("call_8f2c1a", "call_[0-9a-f]{6}"),
         ("chatcmpl-tool-0123abcd", "chatcmpl-tool-[0-9a-f]{8}"),
     ],
@@ -81,13 +83,13 @@ def test_a_wrong_script_is_refused(wrong):
     [("list", '[{"name": "Read", "parameters": {"path": "README.md"}}]'), ("object", '{"path": "README.md"}')],
 )
 def test_a_json_grammar_gets_bare_json_and_no_fault(grammar, answer):
-    model = ScriptedModel(DIALECTS["kimi-k2"], LabScript(rate=1))
+    model = ScriptedModel(IN_MAKERS_SHAPE["kimi-k2"], LabScript(rate=1))
     assert model.draw(render("kimi-k2", FOREIGN), grammar).text.partition("</think>")[2] == answer
 
 
 def test_a_grammar_for_optional_calls_rules_out_a_bad_id_but_not_a_stop():
     def fault(behaviour, grammar):
-        model = ScriptedModel(DIALECTS["kimi-k2"], LabScript(behaviour=behaviour, rate=1))
+        model = ScriptedModel(IN_MAKERS_SHAPE["kimi-k2"], LabScript(behaviour=behaviour, rate=1))
         return model.draw(render("kimi-k2", FOREIGN), grammar).fault
 
     assert fault("copies-foreign-id", "optional_call") is None

@@ -8,9 +8,9 @@ import pytest
 
 from experiments.plans.plan import load_plan
 from swarm.formats import FORMATS, FormatRefused
-from swarm.lab.choice import ModelChoice, choose_dialect
-from swarm.lab.dialects import DIALECTS
+from swarm.lab.choice import ModelChoice, choose_family
 from swarm.lab.solver import Call
+from swarm.lab.templates import IN_MAKERS_SHAPE
 from swarm.lab.vocabulary import build_vocabulary
 from tests.lab.prompts import history, render_template
 from tests.support.command import swarm, swarm_json
@@ -30,38 +30,38 @@ class Forgetful(Hermes2ProToolParser):
 
 
 def test_its_prompts_are_read_and_its_parsers_are_those_of_the_family_that_writes_the_same():
-    dialect = choose_dialect(ModelChoice(chat_template=str(TEMPLATE)))
-    assert (dialect.tool_parser, dialect.reasoning_parser, dialect.thinking_switch) == ("hermes", "qwen3", "thinking")
+    family = choose_family(ModelChoice(chat_template=str(TEMPLATE)))
+    assert (family.tool_parser, family.reasoning_parser, family.thinking_switch) == ("hermes", "qwen3", "thinking")
     messages = history("call_8f2c", arguments={"path": "a.py"})
     messages[-1]["content"] = 'say "a"\nthen b'
-    transcript = dialect.read_prompt(render_template(dialect.template, messages, thinking=True))
+    transcript = family.read_prompt(render_template(family.template, messages, thinking=True))
     assert (list(transcript.tools), transcript.begun) == (["Read"], "")
     assert [(turn.role, turn.reasoning, turn.text, list(turn.calls)) for turn in transcript.turns[1:]] == [
         ("user", "", "Look around.", []),
         ("assistant", "I should look.", "", [Call("Read", {"path": "a.py"})]),
         ("tool", "", 'say "a"\nthen b', []),
     ]
-    assert dialect.read_prompt(render_template(dialect.template, messages)).begun == "</think>"
+    assert family.read_prompt(render_template(family.template, messages)).begun == "</think>"
 
 
 def test_a_template_that_hides_the_tools_gives_way_to_the_labs_and_says_so(tmp_path):
     (file := tmp_path / "toolless.jinja").write_text(TEMPLATE.read_text().replace("if tools", "if false"))
-    dialect = choose_dialect(ModelChoice(chat_template=str(file)))
-    assert (dialect.end_token, dialect.template_origin) == ("<|over|>", "the lab's")
-    assert "cannot read this template" in dialect.notes[0]
+    family = choose_family(ModelChoice(chat_template=str(file)))
+    assert (family.format.end_token(), family.template_origin) == ("<|over|>", "the lab's")
+    assert "cannot read this template" in family.notes[0]
 
 
 def test_a_tokenizer_without_a_template_lends_its_vocabulary_to_kimi_k2(tmp_path):
-    (tmp_path / "tokenizer.json").write_text(json.dumps(build_vocabulary(DIALECTS["qwen3"]).document))
-    assert choose_dialect(ModelChoice(tokenizer=str(tmp_path))).name == "kimi-k2"
+    (tmp_path / "tokenizer.json").write_text(json.dumps(build_vocabulary(IN_MAKERS_SHAPE["qwen3"]).document))
+    assert choose_family(ModelChoice(tokenizer=str(tmp_path))).name == "kimi-k2"
 
 
 def test_a_template_without_calls_borrows_those_of_the_named_parsers_family(tmp_path):
     (file := tmp_path / "callless.jinja").write_text(TEMPLATE.read_text().replace("turn.tool_calls or ", ""))
     with pytest.raises(FormatRefused, match="Give the --tool-parser"):
-        choose_dialect(ModelChoice(chat_template=str(file)))
-    dialect = choose_dialect(ModelChoice(chat_template=str(file), tool_parser="glm47"))
-    assert dialect.write_answer("", [Call("List", {})], [""]) == "<tool_call>List</tool_call>"
+        choose_family(ModelChoice(chat_template=str(file)))
+    family = choose_family(ModelChoice(chat_template=str(file), tool_parser="glm47"))
+    assert family.write_answer("", [Call("List", {})], [""]) == "<tool_call>List</tool_call>"
 
 
 def test_a_plan_varies_the_family_and_its_parser(tmp_path):

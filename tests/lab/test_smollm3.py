@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from swarm.diagnose import judge_recording
-from swarm.record import open_capture
+from swarm.importers.capture import open_capture
 
 
 @pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("smollm3").iterdir()), ids=lambda path: path.name)

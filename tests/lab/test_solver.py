@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from swarm.agents.prompts import earlier_work, lead_prompt
+from swarm.agents.prompts import earlier_turns, lead_prompt
 from swarm.agents.tasks import generate
 from swarm.agents.tools import TOOLS, call_tool
 from swarm.agents.workspace import Workspace
@@ -55,9 +55,10 @@ def test_the_tasks_are_really_done(deliver):
 def test_earlier_work_does_not_change_the_course_of_a_task():
     work = generate(0, 1)
     history = []
-    for step in earlier_work(work.files, 30_000):
-        history += [SeenTurn("assistant", calls=[Call(step.name, json.loads(step.arguments))])]
-        history += [SeenTurn("tool", step.result)]
+    turns = earlier_turns(work.files, 30_000)
+    for turn, result in zip(turns[::2], turns[1::2], strict=True):
+        history += [SeenTurn("assistant", calls=[Call(call.name, json.loads(call.arguments)) for call in turn.calls])]
+        history += [SeenTurn("tool", result.content)]
     prompt = work.tasks[0].prompt
     assert solve(prompt, Workspace(work.files), history=history) == solve(prompt, Workspace(work.files))
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from swarm.errors import SwarmError
-from swarm.lab.dialects import DIALECTS
+from swarm.lab.templates import IN_MAKERS_SHAPE
 from swarm.lab.vocabulary import build_vocabulary
 
-KIMI = DIALECTS["kimi-k2"]
+KIMI = IN_MAKERS_SHAPE["kimi-k2"]
 
 
 def tokenizer_of(source=None):
@@ -45,7 +45,7 @@ def test_a_tiktoken_folder_keeps_its_ids(tmp_path):
 
 
 def test_a_tokenizer_json_gains_the_markers_that_it_lacks(tmp_path):
-    (tmp_path / "tokenizer.json").write_text(json.dumps(build_vocabulary(DIALECTS["qwen3"]).document))
+    (tmp_path / "tokenizer.json").write_text(json.dumps(build_vocabulary(IN_MAKERS_SHAPE["qwen3"]).document))
     assert tokenizer_of(tmp_path).encode("<|tool_call_end|></think>").tokens == ["<|tool_call_end|>", "</think>"]
 
 

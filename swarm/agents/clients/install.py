@@ -9,9 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
-from swarm.cache import cache_folder
+from swarm.cache import cache_folder, locked
 from swarm.errors import SwarmError, UsageError
 from swarm.process import supervised
 from swarm.text import one_line
@@ -64,8 +62,7 @@ def _node() -> str:
 def _installed(version: str, progress: Callable[[str], None]) -> Path:
     folder = cache_folder() / "clients" / f"kimi-code-{version}"
     main = folder / "node_modules" / PACKAGE / "dist" / "main.mjs"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    with locked(Path(f"{folder}.lock"), lambda: progress("Waiting for another command to install kimi-code.")):
         if not main.is_file():
             progress(f"Installing kimi-code {version} from npm into {folder}")
             shutil.rmtree(folder, ignore_errors=True)

@@ -12,19 +12,18 @@ from swarm.agents.clients.prompt import MAIN, assignment, name_agent
 from swarm.agents.clients.scratch import ModelAddress, Scratch
 from swarm.agents.observer import Observer
 from swarm.agents.settings import RunSettings
-from swarm.diagnose import JudgedAttempt, Summary, judge_recording, load_decoder
+from swarm.diagnose import JudgedAttempt, Summary, judge_recording
 from swarm.errors import SwarmError
 from swarm.formats import Format
 from swarm.importers import kimi_code
 from swarm.proxy.server import Hooks, serve_proxy
-from swarm.record import AgentOutcome, Recording, RunWriter
+from swarm.record import AgentOutcome, Recording
 from swarm.record.private import private_folder, write_private
 from swarm.repairs.settings import NO_REPAIRS
-from swarm.session import Target, open_session
-from swarm.session.setup_check import SetupCheck
+from swarm.session import Session, Target, open_session
 from swarm.text import one_line
-from swarm.wire.client import Client, json_object
-from swarm.wire.endpoint import redact
+from swarm.wire.documents import json_object, objects
+from swarm.wire.redaction import redact
 
 RECORDS_FOLDER = "kimi-code"
 _POLL_SECONDS = 0.1
@@ -33,36 +32,29 @@ _POLL_SECONDS = 0.1
 async def run_client(settings: RunSettings, target: Target, out: Path, observer: Observer | None = None) -> Summary:
     """Run `settings.client`, and record it in the new run folder `out`. The CLI's own records are kept there too."""
     program = prepare_client(settings)
-    async with open_session(target, settings, out, kind="client", learns_format=True) as session:
-        assert session.writer
-        served = ModelAddress("", session.model, await _context_size(session.client, session.model))
-        run = _Run(settings, target, session.writer, observer or Observer(), session.setup)
-        return await run.drive(program, served)
+    async with open_session(target, settings, out, kind="client") as session:
+        return await _Run(settings, target, session, observer or Observer()).drive(program)
 
 
-async def _context_size(client: Client, model: str) -> int:
-    listed = json_object(await client.fetch("/v1/models")).get("data")
-    for entry in listed if isinstance(listed, list) else ():
-        if isinstance(entry, dict) and entry.get("id") == model and isinstance(size := entry.get("max_model_len"), int):
-            return size
-    return ModelAddress.context
+async def _context_size(session: Session) -> int:
+    listed = objects(json_object(await session.client.fetch("/v1/models")).get("data"))
+    size = next((entry.get("max_model_len") for entry in listed if entry.get("id") == session.model), None)
+    return size if isinstance(size, int) else ModelAddress.context
 
 
 class _Run:
-    def __init__(
-        self, settings: RunSettings, target: Target, writer: RunWriter, observer: Observer, setup: SetupCheck
-    ) -> None:
-        self._settings, self._target, self._writer = settings, target, writer
-        self._observer, self._setup = observer, setup
+    def __init__(self, settings: RunSettings, target: Target, session: Session, observer: Observer) -> None:
+        assert session.writer
+        self._settings, self._target, self._observer = settings, target, observer
+        self._session, self._writer = session, session.writer
         self._work = assignment(settings)
-        self._summary = Summary(scripted=writer.info.scripted)
+        self._summary = Summary(scripted=session.info.scripted)
         self._started: set[str] = set()
         self._ended: set[str] = set()
         self._trouble: SwarmError | None = None
 
-    async def drive(self, program: Program, served: ModelAddress) -> Summary:
-        settings = self._settings
-        decoder = load_decoder(Path(settings.tokenizer)) if settings.tokenizer else None
+    async def drive(self, program: Program) -> Summary:
+        settings, context, decoder = self._settings, await _context_size(self._session), self._settings.decoder()
         hooks = Hooks(name_agent=name_agent, on_attempt=self._count, warn=self._summary.notes.append, decoder=decoder)
         # The proxy adds the key, so the CLI never holds it.
         recording = msgspec.structs.replace(
@@ -75,9 +67,8 @@ class _Run:
         )
         with tempfile.TemporaryDirectory(prefix="swarm-") as root:
             async with serve_proxy(self._target.endpoint, recording, self._writer, hooks=hooks) as proxy:
-                scratch = Scratch(
-                    Path(root), settings, ModelAddress(proxy.url, served.model, served.context), self._work.files
-                )
+                served = ModelAddress(proxy.url, self._session.model, context)
+                scratch = Scratch(Path(root), settings, served, self._work.files)
                 try:
                     with scratch.start(program, self._work.prompt) as child:
                         while child.poll() is None and self._trouble is None:
@@ -89,7 +80,7 @@ class _Run:
             raise self._trouble
         if not self._summary.attempts:
             raise SwarmError(f"kimi-code ended without sending a request. It said: {said or 'nothing'}")
-        self._setup.conclude()
+        self._session.setup.conclude()
         self._conclude(records, said)
         return self._summary
 
@@ -101,7 +92,7 @@ class _Run:
         if judged.verdict.symptom == "ok" and not reply.calls:
             self._end(AgentOutcome(agent=agent, completed=True, lead=agent == MAIN))
         try:
-            self._setup.see(reply)
+            self._session.setup.see(reply)
             if judged.verdict.cause == "transport":
                 self._target.check()
         except SwarmError as error:

@@ -1,18 +1,13 @@
-"""The arguments and environment of `sglang serve`."""
-
-from __future__ import annotations
+"""The arguments and environment of `sglang serve` in the lab."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from swarm.engines.command import HOST, ServeCommand, inherited
+from swarm.engines.command import HOST, ServeCommand
+from swarm.engines.settings import LabSettings
+from swarm.engines.wheels import cpu_environment, scripted_lab
 from swarm.errors import UsageError
-from swarm.lab.setup import CONTEXT_TOKENS, LabSetup
-
-if TYPE_CHECKING:
-    from swarm.engines.specs import GpuEngine, LabEngine
+from swarm.lab.setup import CONTEXT_TOKENS, write_entry_points
 
 _PLUGIN = "swarm_sglang_lab"
 # SGLang builds a model and its cache, which the lab never runs. This one costs almost nothing.
@@ -24,7 +19,7 @@ _SMALLEST_MODEL = {
 _RUNNING_REQUESTS = 128
 
 
-def lab_command(spec: LabEngine, lab: LabSetup, scratch: Path) -> ServeCommand:
+def lab_command(spec: LabSettings, scratch: Path) -> ServeCommand:
     unsupported = {
         "tensor parallelism": spec.tensor_parallel > 1,
         "parser plugin": spec.parser_plugin,
@@ -33,13 +28,10 @@ def lab_command(spec: LabEngine, lab: LabSetup, scratch: Path) -> ServeCommand:
     }
     if wanted := next((name for name, value in unsupported.items() if value), None):
         raise UsageError(f"The lab on SGLang has no {wanted}. The lab on vLLM has.")
+    lab = scripted_lab(spec, scratch)
     _add_plugin(lab.folder.plugin)
-    dialect, switch = lab.dialect, lab.dialect.thinking_switch
     arguments = (
-        *("--model-path", str(lab.model), "--served-model-name", lab.served_name, "--model-type", "llm"),
-        *("--tool-call-parser", dialect.tool_parser),
-        *(("--reasoning-parser", dialect.reasoning_parser) if dialect.reasoning_parser else ()),
-        *(("--default-chat-template-kwargs", json.dumps({switch: True})) if switch else ()),
+        *("--model-path", str(lab.model), "--model-type", "llm", *lab.family.server_flags),
         *("--device", "cpu", "--attention-backend", "torch_native", "--load-format", "dummy"),
         *("--json-model-override-args", json.dumps(_SMALLEST_MODEL)),
         *("--disable-overlap-schedule", "--disable-radix-cache", "--chunked-prefill-size", "-1"),
@@ -49,8 +41,6 @@ def lab_command(spec: LabEngine, lab: LabSetup, scratch: Path) -> ServeCommand:
         *("--nccl-port", "29500"),
     )
     variables = {
-        **lab.environment,
-        "CUDA_VISIBLE_DEVICES": "",
         "SGLANG_USE_CPU_ENGINE": "1",
         "SGLANG_PLUGINS": "swarm_lab",
         "SGLANG_EXTERNAL_MODEL_PACKAGE": _PLUGIN,
@@ -60,33 +50,12 @@ def lab_command(spec: LabEngine, lab: LabSetup, scratch: Path) -> ServeCommand:
         "SGLANG_HOST_IP": HOST,
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    if not spec.executable:
-        # Our environments are installed without bytecode. Keeping what the first start compiles halves later ones.
-        variables["PYTHONDONTWRITEBYTECODE"] = ""
-    return ServeCommand((*arguments, *spec.flags), inherited(variables, spec.environment), lab)
+    environment = cpu_environment(spec, lab.environment, variables)
+    return ServeCommand((*arguments, *spec.flags), environment, lab, lab.family.notes)
 
 
 def _add_plugin(folder: Path) -> None:
     """SGLang imports GPU libraries before it loads any plugin, so their stand-ins come in as Python starts."""
-    (metadata := folder / "swarm_sglang_lab-0.dist-info").mkdir()
-    files = {
-        metadata / "METADATA": "Metadata-Version: 2.1\nName: swarm-sglang-lab\nVersion: 0\n",
-        metadata / "entry_points.txt": f"[sglang.srt.plugins]\nswarm_lab = {_PLUGIN}:register\n",
-    }
-    for path, text in files.items():
-        path.write_text(text, encoding="utf-8")
+    write_entry_points(folder, _PLUGIN, f"[sglang.srt.plugins]\nswarm_lab = {_PLUGIN}:register\n")
     (folder / _PLUGIN).symlink_to(Path(__file__).with_name("plugin"), target_is_directory=True)
     (folder / "sitecustomize.py").write_text(f"from {_PLUGIN}.absent import install\n\ninstall()\n", encoding="utf-8")
-
-
-def gpu_command(spec: GpuEngine, gpus: Sequence[str]) -> ServeCommand:
-    if spec.nodes > 1:
-        raise UsageError("swarm starts SGLang on one machine only. Start it on each node yourself, and give its URL.")
-    arguments = ["--model-path", spec.model, "--tp-size", str(spec.tensor_parallel)]
-    if spec.decode_context_parallel > 1:
-        arguments += ["--dcp-size", str(spec.decode_context_parallel)]
-    if spec.pipeline_parallel > 1:
-        arguments += ["--pp-size", str(spec.pipeline_parallel)]
-    # In this order CUDA numbers the GPUs as nvidia-smi does.
-    variables = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    return ServeCommand((*arguments, *spec.flags), inherited(variables, spec.environment))

@@ -5,18 +5,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
-_NEWEST_TESTED = "0.35.0"
 
-
-def nearest_release(folder: Path) -> str | None:
-    """The last release that a checkout's tags name, or else the newest that is tested. None if it is no checkout."""
-    if not (folder / "vllm" / "entrypoints").is_dir():
-        return None
+def tagged_release(folder: Path) -> str | None:
+    """The last release that a checkout's tags name."""
     if not (folder / ".git").exists() or not shutil.which("git"):
-        return _NEWEST_TESTED
+        return None
     describe = ["git", "-C", str(folder), "describe", "--tags", "--abbrev=0", "--match", "v[0-9]*", "--exclude", "*rc*"]
     tag = re.fullmatch(r"v(\d+(?:\.\d+)+)\s*", subprocess.run(describe, capture_output=True, text=True).stdout)
-    return tag[1] if tag else _NEWEST_TESTED
+    return tag[1] if tag else None
 
 
 def expose(checkout: Path, scratch: Path) -> Path:

@@ -3,19 +3,14 @@
 The oldest drivers come from https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html.
 """
 
-from __future__ import annotations
-
 import contextlib
 import re
-from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from swarm.engines.command import inherited
 from swarm.engines.needs import GpuNeeds, HubRequest, flag_value
-
-if TYPE_CHECKING:
-    from swarm.engines.specs import GpuEngine
+from swarm.engines.settings import GpuSettings
 
 _FIRST_ON_CUDA_13 = Version("0.20.0")
 _SHRINKING_FLAGS = ("--cpu-offload-gb", "--offload-group-size", "--quantization", "-q", "--dtype", "--config")
@@ -23,12 +18,7 @@ _PARALLEL_FLAGS = ("--pipeline-parallel-size", "-pp", "--data-parallel-size", "-
 _TOKEN_UNITS = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
 
 
-def python_versions(version: str) -> str:
-    """The upper bound of the wheel's `Requires-Python`, which uv ignores. The lower one is the lab's."""
-    return ">=3.11,<3.14" if Version(version) < Version("0.21.0") else ">=3.11,<3.15"
-
-
-def gpu_needs(spec: GpuEngine) -> GpuNeeds:
+def gpu_needs(spec: GpuSettings) -> GpuNeeds:
     release = None if spec.executable else Version(spec.version)
     flags, variables = spec.flags, inherited(spec.environment)
     loads_usual_files = flag_value(flags, "--load-format") in (None, "auto", "hf", "safetensors")
@@ -53,7 +43,7 @@ def _is_on(value: str | None) -> bool:
     return (value or "").strip().lower() in ("1", "true")
 
 
-def _memory_share(spec: GpuEngine, release: Version | None) -> float | None:
+def _memory_share(spec: GpuSettings, release: Version | None) -> float | None:
     if (given := flag_value(spec.flags, "--gpu-memory-utilization")) is not None:
         with contextlib.suppress(ValueError):
             return float(given) if 0 < float(given) <= 1 else None
@@ -73,7 +63,7 @@ def _takes_gpu_names(release: Version) -> bool | None:
     return False if release <= Version("0.21.0") else True if release >= Version("0.28.0") else None
 
 
-def _cautions(spec: GpuEngine) -> tuple[str, ...]:
+def _cautions(spec: GpuSettings) -> tuple[str, ...]:
     cautions = []
     if flag_value(spec.flags, "--enable-auto-tool-choice", "--config") is None:
         cautions.append(

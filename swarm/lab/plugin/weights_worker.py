@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from swarm.lab.plugin.network import Network
-from swarm.lab.plugin.sampling import SampledPlay
+from swarm.lab.plugin.sampling.play import SampledPlay
 from swarm.lab.plugin.worker import LabWorker, Speech
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 from transformers import AutoTokenizer
 from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.worker import worker_base
@@ -17,10 +18,10 @@ from vllm.v1.worker import worker_base
 from swarm.lab.folder import FOLDER_VARIABLE, LabFolder
 from swarm.lab.model import Grammar
 from swarm.lab.playback import Play, Player
-from swarm.lab.plugin.sampling import SampledPlay, Sampling
-from swarm.lab.plugin.script_scores import rows_of
+from swarm.lab.plugin.sampling import Sampling
+from swarm.lab.plugin.sampling.play import SampledPlay
 from swarm.lab.plugin.step_counter import StepLedger
-from swarm.lab.scoring import ScoredReply
+from swarm.lab.scoring import FLOOR, ScoredReply
 
 Speech: TypeAlias = Play | SampledPlay
 
@@ -120,7 +121,7 @@ class LabWorker(worker_base.WorkerBase):  # type: ignore[misc]
 
     def _sample(self, plays: Sequence[SampledPlay], grammar_output: Any) -> None:
         replies = [self._scored[play.id] for play in plays]
-        self._load_sampler().extend(plays, rows_of(replies, self.model_config.get_vocab_size()), grammar_output)
+        self._load_sampler().extend(plays, _rows_of(replies, self.model_config.get_vocab_size()), grammar_output)
         for reply, play in zip(replies, plays, strict=True):
             reply.accept(play.output[-1])
 
@@ -152,6 +153,13 @@ class LabWorker(worker_base.WorkerBase):  # type: ignore[misc]
         return None
 
     initialize_from_config = initialize_cache = reset_encoder_cache = take_draft_token_ids = _do_nothing
+
+
+def _rows_of(replies: Sequence[ScoredReply], vocabulary_size: int) -> Any:
+    """The script's scores, as the rows that a real model would give."""
+    cells = [(row, token, score) for row, reply in enumerate(replies) for token, score in reply.scores().items()]
+    rows, tokens, scores = map(torch.tensor, zip(*cells, strict=True))
+    return torch.full((len(replies), vocabulary_size), FLOOR).index_put_((rows, tokens), scores)
 
 
 def _grammar(sampling: Any) -> Grammar | None:

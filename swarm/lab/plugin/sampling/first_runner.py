@@ -10,12 +10,12 @@ from vllm.v1.sample.logits_processor import build_logitsprocs
 from vllm.v1.sample.sampler import Sampler
 from vllm.v1.worker.gpu_input_batch import CachedRequestState, InputBatch
 
-from swarm.lab.plugin.sampling.base import BatchSampler, SampledPlay
+from swarm.lab.plugin.sampling.play import SampledPlay
 
 _CPU = torch.device("cpu")
 
 
-class FirstRunnerSampler(BatchSampler):
+class FirstRunnerSampler:
     def __init__(self, vllm_config: Any) -> None:
         model = vllm_config.model_config
         custom = model.logits_processors or ()

@@ -15,12 +15,12 @@ from vllm.v1.worker.cpu.sampler import CPUSampler
 from vllm.v1.worker.cpu.states import CPURequestState
 from vllm.v1.worker.gpu.sample.logits_processor import build_custom_logits_processors
 
-from swarm.lab.plugin.sampling.base import BatchSampler, SampledPlay
+from swarm.lab.plugin.sampling.play import SampledPlay
 
 _CPU = torch.device("cpu")
 
 
-class SecondRunnerSampler(BatchSampler):
+class SecondRunnerSampler:
     def __init__(self, vllm_config: Any) -> None:
         model, most = vllm_config.model_config, vllm_config.scheduler_config.max_num_seqs
         self._states = CPURequestState(most, model.max_model_len, 1, model.get_vocab_size(), _CPU)

@@ -1,7 +1,5 @@
-"""What the samplers of all releases have in common."""
+"""The state of one reply under any release's sampler."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,14 +31,3 @@ class SampledPlay:
         logprobs = self.scores.float().log_softmax(-1)
         listed = [self.output[position], *logprobs.topk(width).indices.tolist()]
         return list(zip(listed, logprobs[listed].tolist(), strict=True))
-
-
-class BatchSampler(ABC):
-    """Keeps the state that vLLM's model runner keeps for its sampler."""
-
-    @abstractmethod
-    def __init__(self, vllm_config: Any) -> None: ...
-
-    @abstractmethod
-    def sample(self, plays: Sequence[SampledPlay], logits: Any) -> list[int]:
-        """One token a row. A play that is left out of a step loses its state, and gets it anew on its return."""

@@ -1,20 +1,15 @@
 """llama.cpp's server as a backend."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 from swarm.engines.backend import Fetch
 from swarm.engines.command import ServeCommand, inherited
 from swarm.engines.conda import GgufBackend
 from swarm.engines.logs import LogStyle
-
-if TYPE_CHECKING:
-    from swarm.engines.specs import LabEngine
+from swarm.engines.settings import LabSettings
 
 _GAUGE = re.compile(rb"^llamacpp:requests_(processing|deferred) +([\d.]+)", re.MULTILINE)
 
@@ -39,13 +34,13 @@ class LlamaCpp(GgufBackend):
     )
     idle_settings = (*GgufBackend.idle_settings, "tool_parser")
 
-    def lab_command(self, spec: LabEngine, scratch: Path) -> ServeCommand:
+    def lab_command(self, spec: LabSettings, scratch: Path) -> ServeCommand:
         model = ("--model", str(self.weights_of(spec)), "--alias", self.lab_model(spec))
         template = ("--chat-template-file", str(Path(spec.chat_template).expanduser())) if spec.chat_template else ()
         arguments = (*model, *template, "--jinja", "--metrics", "--offline", "--no-webui", *spec.flags)
         return ServeCommand(arguments, inherited(spec.environment, {"LLAMA_CACHE": str(scratch)}))
 
-    def lab_model(self, spec: LabEngine) -> str:
+    def lab_model(self, spec: LabSettings) -> str:
         # An alias with a comma would be two.
         return self.weights_of(spec).stem.replace(",", "-")
 
