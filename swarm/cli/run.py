@@ -26,9 +26,12 @@ from swarm.cli.sections import Section, SectionedCommand
 from swarm.cli.summary_view import show_attempt, show_next_steps, show_notes, show_summary
 from swarm.cli.terminal import print_json, show, tell
 from swarm.diagnose import Summary
+from swarm.engines.backends import newer_than_tested
 from swarm.errors import UsageError
 from swarm.record.writer import refuse_used_folder
 from swarm.wire import Endpoint
+from swarm.wire.client import Client
+from swarm.wire.token_sources import identify
 
 _SECTIONS = (
     Section(
@@ -98,6 +101,7 @@ def command(
         run = clients.run_client if settings.client else run_swarm
         with live_progress() as observer:
             summary = eventloop.run(run(settings, target, out, observer))
+        summary.notes += filter(None, [eventloop.run(_version_note(target.endpoint))])
     if as_json:
         print_json(summary.as_json() | {"folder": out})
     else:
@@ -112,15 +116,14 @@ def _target(
     if endpoint is not None:
         yield Target(Endpoint(endpoint), model)
         return
-    with running_lab(
-        lab,
-        out,
-        dialect=settings.dialect,
-        tokenizer=settings.tokenizer,
-        format=settings.format,
-        chat_template=settings.chat_template,
-    ) as engine:
+    with running_lab(lab, out, port=0, **settings.format_fields()) as engine:
         yield Target(Endpoint(engine.url, None), engine.model, engine.check, msgspec.to_builtins(engine.spec))
+
+
+async def _version_note(endpoint: Endpoint) -> str | None:
+    async with Client(endpoint) as client:
+        source, version = await identify(client)
+    return newer_than_tested(source.engine, version)
 
 
 def _show(summary: Summary, out: Path, own_server: Target | None, lab: LabOptions) -> None:

@@ -13,10 +13,12 @@ from experiments.runner.runner import run_experiment
 from swarm.cli.group import swarm
 from swarm.engines import EngineError, EngineSpec, LabEngine, parse_engine, start_engine
 from swarm.engines.backend import Backend
-from swarm.engines.backends import BACKENDS
+from swarm.engines.backends import BACKENDS, newer_than_tested
 from swarm.engines.command import ServeCommand, inherited
 from swarm.engines.logs import LogStyle
 from swarm.errors import SwarmError, UsageError
+from tests.support.command import swarm_json
+from tests.support.server import json_answer
 
 SERVER = """
 import sys, time
@@ -128,3 +130,28 @@ def test_a_fix_for_another_engine_is_refused(tmp_path):
 
 def test_a_spec_that_names_no_backend_is_vllms():
     assert msgspec.convert({"kind": "lab", "version": "0.19.1"}, EngineSpec).label == "vLLM 0.19.1"
+
+
+@pytest.mark.parametrize(
+    ("engine", "version", "is_newer"),
+    [
+        ("vLLM", "0.36.0", False),
+        ("vLLM", "0.4.0", False),
+        ("vLLM", "0.36.1rc1.dev4+g9a532ae", True),
+        ("vLLM", "0.100.0", True),
+        ("llama.cpp", "b9222-9a532ae", False),
+        ("llama.cpp", "b10000-9a532ae", True),
+        ("Ollama", "0.25.0", True),
+        ("SGLang", "dev", False),
+        ("vLLM", None, False),
+        ("Other", "99", False),
+    ],
+)
+def test_a_version_is_held_against_the_tested_ones_of_its_own_engine(engine, version, is_newer):
+    assert bool(newer_than_tested(engine, version)) == is_newer
+
+
+def test_a_run_says_that_the_server_is_newer_than_any_tested(server, tmp_path):
+    server.routes["/version"] = lambda body: json_answer({"version": "9.0.0"})
+    result = swarm_json("run", "--endpoint", server.url, "--agents", 1, "--out", tmp_path / "run")
+    assert any(note.startswith("vLLM 9.0.0 is newer than") for note in result["notes"])

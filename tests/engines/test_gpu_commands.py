@@ -33,7 +33,11 @@ for line in json.load(sys.stdin):
         results.append(None)
 print(json.dumps(results, default=str))
 """
-VERSIONS = ["0.19.1", "0.28.0", *(pytest.param(each, marks=pytest.mark.slow) for each in ("0.21.0", "0.35.0"))]
+VERSIONS = [
+    "0.19.1",
+    "0.28.0",
+    *(pytest.param(each, marks=pytest.mark.slow) for each in ("0.21.0", "0.35.0", "0.36.0")),
+]
 
 
 @pytest.mark.engine
@@ -67,7 +71,8 @@ def test_what_a_release_is_said_to_need_is_what_its_wheel_says(version):
 
 @pytest.mark.engine
 @pytest.mark.parametrize(
-    "version", [pytest.param(each, marks=pytest.mark.slow) for each in ("0.19.1", "0.21.0", "0.28.0", "0.35.0")]
+    "version",
+    [pytest.param(each, marks=pytest.mark.slow) for each in ("0.19.1", "0.21.0", "0.28.0", "0.35.0", "0.36.0")],
 )
 def test_vllm_reads_the_gpu_command_lines_as_meant(version, tmp_path):
     specs = list({arm.server: arm.engine for arm in load_plan("reporter-gpu").arms}.values())

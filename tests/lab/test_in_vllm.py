@@ -6,10 +6,11 @@ import math
 
 import pytest
 
-from swarm.diagnose.examiner import Examiner
 from swarm.lab.script import Dictation, LabScript
+from swarm.session.examiner import Examiner
 from swarm.wire import Endpoint, assemble
-from swarm.wire.client import Client, json_object
+from swarm.wire.client import Client
+from swarm.wire.documents import json_object
 from tests.lab.prompts import TOOLS, history
 
 pytestmark = pytest.mark.engine

@@ -79,7 +79,7 @@ def test_a_plan_varies_the_family_and_its_parser(tmp_path):
 @pytest.mark.parametrize("family", [("--dialect", "glm"), ("--dialect", "gemma4"), ("--chat-template", TEMPLATE)])
 def test_agents_finish_their_tasks(family, tmp_path):
     settings = ("--agents", 4, "--prefix-tokens", 0, "--step-ms", 0, "--ramp", 0)
-    result = swarm_json("run", "--engine", "0.35.0", *family, *settings, cwd=tmp_path, timeout=900)
+    result = swarm_json("run", "--engine", "0.36.0", *family, *settings, cwd=tmp_path, timeout=900)
     assert result["agents"] == {"completed": 4, "failed": 0}
     assert result["symptoms"] == {"ok": result["attempts"]}
     assert result["attempts"] > 16

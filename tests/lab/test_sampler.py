@@ -7,14 +7,15 @@ from collections import Counter
 
 import pytest
 
-from swarm.diagnose.examiner import Examiner
 from swarm.lab.script import LabScript
+from swarm.session.examiner import Examiner
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from tests.lab.prompts import TOOLS, history
 
 pytestmark = pytest.mark.engine
-releases = pytest.mark.parametrize("version", ["0.28.0", "0.35.0"])
+NEWEST = pytest.param("0.36.0", marks=pytest.mark.slow)
+releases = pytest.mark.parametrize("version", ["0.28.0", "0.35.0", NEWEST])
 
 CHAT = {"messages": history("functions_Read_0"), "tools": TOOLS, "return_token_ids": True, "max_tokens": 200}
 NO_EARLY_END = {"bad_words": ["</think><|im_end|>"]}
@@ -35,7 +36,7 @@ async def causes(engine, times=1, **fields):
     return Counter(one.verdict.cause for one in await judged(engine, times, **fields))
 
 
-@pytest.mark.parametrize("version", ["0.19.1", "0.28.0", "0.35.0"])
+@pytest.mark.parametrize("version", ["0.19.1", "0.28.0", "0.35.0", NEWEST])
 async def test_the_rate_is_a_chance_that_temperature_and_top_p_act_on(lab, version):
     engine = lab(version, script=sampled("stops-at-random", 0.3))
     replies = await judged(engine, 60)

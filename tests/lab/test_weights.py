@@ -75,7 +75,7 @@ def test_an_arm_on_weights_is_not_scripted_and_has_the_small_profile(model, tmp_
 
 @pytest.mark.engine
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["0.28.0", "0.35.0"])
+@pytest.mark.parametrize("version", ["0.28.0", "0.36.0"])
 async def test_batched_requests_with_shared_prefixes_get_the_tokens_that_transformers_gives(model, version):
     long = random.Random(0).choices(range(256), k=700)
     prompts = [long, [*long[:40], 1, 2, 3], long[:600], [7]]

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from experiments.parity.cases import built_in_cases
-from swarm.diagnose.examiner import Examiner
 from swarm.lab.script import Dictation
+from swarm.session.examiner import Examiner
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.documents import encode, json_object

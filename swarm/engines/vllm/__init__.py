@@ -31,7 +31,7 @@ class Vllm(WheelBackend):
     title = "vLLM"
     program = "vllm"
     default_version = DEFAULT_VERSION
-    tested_versions = ("0.19.1", "0.21.0", DEFAULT_VERSION, "0.35.0")
+    tested_versions = ("0.19.1", "0.21.0", DEFAULT_VERSION, "0.35.0", "0.36.0")
     reserved_flags = MappingProxyType(
         {
             "--uds": "the launcher binds 127.0.0.1",
