@@ -1,9 +1,7 @@
 """Judge a learned format on random conversations. They share no word, tool or message with the learner's probes."""
 
-import ast
 import json
 import random
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -11,6 +9,8 @@ from typing import Any
 from swarm.formats import Format, RawCall, reader_of
 from swarm.formats.learning import Render, RenderFailed
 from swarm.formats.learning.atoms import common_start
+from swarm.formats.learning.check import typed_like
+from swarm.wire import parse_arguments
 
 _ASKED = "What now, then?"
 _TOOLS = ["Read", "get_weather", "mcp__files__list-all", "fs.write2"]
@@ -54,7 +54,7 @@ def renders_calls(render: Render) -> bool:
 
 def read_back(format: Format, render: Render, turn: UnseenTurn) -> tuple[str, bool] | None:
     """The turn as a model would write it, and whether it reads back exactly. None if the template has no such turn."""
-    dialect, whole = format, _rendered(render, turn)
+    whole = _rendered(render, turn)
     tail = common_start(_after_question(render, [], asks=True), whole)
     output = whole[len(tail) :]
     calls = [call for call in turn.calls if call[0] in output]
@@ -65,9 +65,9 @@ def read_back(format: Format, render: Render, turn: UnseenTurn) -> tuple[str, bo
     if text and not reasoning and whole == _rendered(render, replace(turn, reasoning=text, text="")):
         reasoning, text = text, ""
     # One template puts the text of a last turn into thinking that it never closes.
-    if not output or (text and output.startswith(text) and reader_of(dialect).prompt_state(tail) == "opens"):
+    if not output or (text and output.startswith(text) and reader_of(format).prompt_state(tail) == "opens"):
         return None
-    read = reader_of(dialect).read(output, tail)
+    read = reader_of(format).read(output, tail)
     is_exact = (read.reasoning.strip(), read.text.strip(), len(read.calls)) == (reasoning, text, len(calls))
     return output, is_exact and all(map(_is_the_call, read.calls, calls))
 
@@ -76,13 +76,9 @@ def _is_the_call(read: RawCall, call: tuple[str, dict[str, Any]]) -> bool:
     name, wanted = call
     if read.name != name or not read.closed or read.malformed or read.bad_id:
         return False
-    with suppress(ValueError, SyntaxError):
-        arguments = json.loads(read.arguments)
-        for key, text in arguments.items():
-            if read.untyped and not isinstance(wanted.get(key), str):
-                arguments[key] = ast.literal_eval(text) if text == str(wanted.get(key)) else json.loads(text)
-        return json.dumps(arguments, sort_keys=True) == json.dumps(wanted, sort_keys=True)
-    return False
+    arguments = parse_arguments(read.arguments)
+    arguments = typed_like(wanted, arguments) if read.untyped else arguments
+    return json.dumps(arguments, sort_keys=True) == json.dumps(wanted, sort_keys=True)
 
 
 def _rendered(render: Render, turn: UnseenTurn) -> str:

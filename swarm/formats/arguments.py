@@ -4,14 +4,16 @@ import html
 import json
 import re
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from swarm.formats.format import CallForm
 from swarm.formats.patterns import SlotPattern, any_of, expression
 from swarm.formats.values import LiteralReader
 
 CDATA = ("<![CDATA[", "]]>")
+LIST_ITEM = "item"
 _MOST_QUOTED_TAGS = 32
+_DEEPEST_ELEMENT = 32
 
 
 class ReadArguments(NamedTuple):
@@ -80,3 +82,37 @@ class ArgumentReader:
             if not found[1] and (starts_line or not has_own_lines or text.startswith("\n", found.end())):
                 break
         return first
+
+
+class ElementReader:
+    """Reads arguments that are elements named after their keys. One that nests is given as JSON, with text leaves."""
+
+    untyped = True
+
+    def __init__(self, form: CallForm) -> None:
+        head, _, tail = form.argument.partition("{value}")
+        self._head = SlotPattern(head, rf"\s*+(?!{expression(tail)})")
+        self._tail = SlotPattern(tail, r"\s*+")
+        self._any_tag = any_of([head, tail])
+
+    def read(self, text: str, at: int) -> ReadArguments:
+        members, at, whole = self._elements(text, at, _DEEPEST_ELEMENT)
+        as_text = {
+            key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for key, value in members
+        }
+        return ReadArguments(json.dumps(as_text), at, whole)
+
+    def _elements(self, text: str, at: int, depth: int) -> tuple[list[tuple[str, Any]], int, bool]:
+        members: list[tuple[str, Any]] = []
+        while depth and (head := self._head.match(text, at)) and " " not in (key := self._head.slots(head)["key"]):
+            children, at, whole = self._elements(text, head.end(), depth - 1)
+            if children:
+                is_list = all(name == LIST_ITEM for name, _ in children)
+                members.append((key, [value for _, value in children] if is_list else dict(children)))
+            else:
+                at = tag.start() if (tag := self._any_tag.search(text, at)) else len(text)
+                members.append((key, text[head.end() : at]))
+            if not (whole and (tail := self._tail.match(text, at)) and self._tail.slots(tail)["key"] == key):
+                return members, at, False
+            at = tail.end()
+        return members, at, True

@@ -5,7 +5,7 @@ import json
 import re
 from typing import NamedTuple
 
-from swarm.formats.arguments import ArgumentReader
+from swarm.formats.arguments import ArgumentReader, ElementReader
 from swarm.formats.format import CallForm
 from swarm.formats.generation import RawCall
 from swarm.formats.habits import ParserHabits
@@ -58,7 +58,9 @@ class CallFormReader:
         self.next = SlotPattern(self.head, rf"\s*+{expression(self._form.separator)}\s*+", ahead)
         self.closing = re.compile(rf"\s*+{expression(self.section_close)}" if self.section_close.strip() else "")
         self._tail = any_of([self.tail])
-        self._arguments = ArgumentReader(form, self._tail) if form.argument else None
+        self._arguments: ArgumentReader | ElementReader | None = None
+        if form.argument:
+            self._arguments = ElementReader(form) if form.has_elements else ArgumentReader(form, self._tail)
 
     def read(self, text: str, at: int, slots: dict[str, str], boundary: re.Pattern[str]) -> tuple[RawCall, int]:
         """The call whose head ends at `at`, and its end. `boundary` finds what no call runs past."""

@@ -57,7 +57,10 @@ class CallForm(_Data, frozen=True, kw_only=True):
     """The shape of `{id}`, where that alone names the function."""
     first_index: int = 0
     argument: _Pattern = ""
-    """One argument, with `{key}` and `{value}`, and perhaps `{type}` or `{is_string}`. Empty for a JSON object."""
+    """One argument, with `{key}` and `{value}`, and perhaps `{type}` or `{is_string}`. Empty for a JSON object.
+
+    With `{key}` again after `{value}` it is an element. Objects are then nested elements, and lists are `item`s.
+    """
     argument_separator: _Pattern = ""
     quote: _Pattern = ""
     """What encloses a string, where values are literals as in a program. Empty where a string is bare text."""
@@ -72,10 +75,10 @@ class CallForm(_Data, frozen=True, kw_only=True):
         if self.id:
             _check_slots("id", self.id, {"name"}, {"index"})
         if self.argument:
-            _check_slots("argument", self.argument, {"key", "value"}, {"type", "is_string"})
+            _check_slots("argument", self.argument, {"value"}, {"key", "type", "is_string"})
             before, _, after = self.argument.partition("{value}")
-            if "{key}" not in before or SLOT.search(after):
-                raise ValueError("`argument` must have `{value}` as its last slot")
+            if before.count("{key}") != 1 or SLOT.findall(after) not in ([], ["key"]):
+                raise ValueError("`argument` needs `{key}` once before `{value}`, and no slot but `{key}` after it")
             if not (self.quote or after.strip()):
                 raise ValueError("`argument` needs something after `{value}` that ends it, or else a `quote`")
         if "{name}" not in self.call and not (self.id and "{id}" in self.call):
@@ -84,6 +87,10 @@ class CallForm(_Data, frozen=True, kw_only=True):
             self.argument or '{"' not in "".join(self.call.split())
         ):
             raise ValueError("`call` must have its other slots before `{arguments}`, unless it is a JSON object")
+
+    @property
+    def has_elements(self) -> bool:
+        return "{key}" in self.argument.partition("{value}")[2]
 
 
 class Format(_Data, frozen=True, kw_only=True):

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 
 SLOT = re.compile(r"\{(name|id|index|arguments|key|value|type|is_string|calls)\}")
-MARKER = re.compile(r"<[^<>\s{}]{1,64}>|\[/?[A-Z][A-Z_ ]{2,40}\]")
-"""A tag without slots, such as `<think>`, `<|sep|>` or `[ARGS]`."""
+_TAG = r"<[^<>\s{}]{1,64}>"
+MARKER = re.compile(rf"\]<\]\w{{1,20}}\[>\[(?:{_TAG})?|{_TAG}|\[/?[A-Z][A-Z_ ]{{2,40}}\]")
+"""A tag without slots, such as `<think>`, `<|sep|>` or `[ARGS]`. MiniMax puts `]<]minimax[>[` before its own."""
 
 _ATTRIBUTES = r'(?: \w+="[^"]*")+'
 _PIECE = re.compile(rf"{_ATTRIBUTES}|{SLOT.pattern}|{MARKER.pattern}|\s+|.")

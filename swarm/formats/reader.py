@@ -1,6 +1,7 @@
 """Read a model's raw output by its format. Any text can be read, in time that is linear in its length."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from swarm.formats.format import Format, PromptState
@@ -8,7 +9,9 @@ from swarm.formats.generation import Generation, RawCall
 from swarm.formats.habits import NO_HABITS, ParserHabits, habits_for
 from swarm.formats.markup import holds_unread_markup
 from swarm.formats.patterns import MARKER, any_of, has_markup
+from swarm.formats.quoting import MASK, without_quotes
 from swarm.formats.scanner import CallScanner, Stretch
+from swarm.formats.search import calls_in
 from swarm.formats.values import skip_space
 
 _THINK_TAGS = re.compile(r"\s*+<think>(.*?)</think>", re.DOTALL)
@@ -42,7 +45,7 @@ class OutputReader:
         reasoning, closed, answer = self._split(output, prompt_tail)
         calls: list[RawCall] = []
         prose, at, parts_before_calls = [], 0, 0
-        for start, stop, call in [*self._scanner.scan(answer), Stretch(len(answer), len(answer), None)]:
+        for start, stop, call in [*self._calls_in(answer), Stretch(len(answer), len(answer), None)]:
             prose.append(self._without_header(answer[at:start]) if call and call.malformed else answer[at:start])
             if not calls:
                 parts_before_calls = len(prose)
@@ -83,6 +86,17 @@ class OutputReader:
             or (self._close_proves_thinking and self._think_close.search(output))
             or (prompt_tail and self.prompt_state(prompt_tail) == "opens")
         )
+
+    def _calls_in(self, answer: str) -> Iterable[Stretch]:
+        """Some templates render no past call, as Granite 3's. Whole calls in tags are then still read."""
+        if self._format.calls:
+            return self._scanner.scan(answer)
+        plain, found = without_quotes(answer), calls_in(answer)
+        return [
+            Stretch(*call.span, call)
+            for call in found
+            if call.span and not call.unmarked and plain[call.span[0]] != MASK
+        ]
 
     def _without_header(self, prose: str) -> str:
         """Where every text is framed, what stands unframed before a broken call is the start of that call."""

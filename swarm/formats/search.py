@@ -67,7 +67,7 @@ def call_openers(format: Format | None = None) -> tuple[str, ...]:
 
 def call_start(text: str, format: Format | None = None) -> int | None:
     """Where a stream must be held from, as a call's markup begins there or may be about to. Bare JSON has none."""
-    if "<" not in text and "[" not in text and format is None:
+    if format is None and not re.search(r"[<\[\]]", text):
         return None
     markup = _markup_of(format)
     if opener := markup.opener.search(text):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from swarm.errors import UsageError
-from swarm.formats.arguments import CDATA
+from swarm.formats.arguments import CDATA, LIST_ITEM
 from swarm.formats.format import CallForm, Format, PromptState
 from swarm.formats.generation import RawCall
 from swarm.formats.patterns import fill
@@ -62,6 +62,9 @@ def _argument(form: CallForm, key: str, value: Any) -> str:
     is_string = isinstance(value, str)
     if form.quote:
         written = _literal(value, form.quote)
+    elif form.has_elements and isinstance(value, dict | list):
+        members = value.items() if isinstance(value, dict) else [(LIST_ITEM, item) for item in value]
+        written = "".join(_argument(form, *member) for member in members)
     elif is_string:
         written = value.join(CDATA) if form.cdata and any(sign in value for sign in "<&\n") else value
     else:

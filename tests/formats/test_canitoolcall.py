@@ -17,9 +17,7 @@ def as_expected(calls, expected):
     """Values that were written as text get the types that a server would take from the schema."""
     for call, wanted in zip(calls, expected, strict=True):
         arguments = json.loads(call.arguments)
-        if call.untyped:
-            arguments = {key: typed_like(wanted.arguments.get(key), text) for key, text in arguments.items()}
-        yield call.name, arguments
+        yield call.name, typed_like(wanted.arguments, arguments) if call.untyped else arguments
 
 
 def read(fixture):

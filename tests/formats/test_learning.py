@@ -32,6 +32,13 @@ FAMILIES = {
                  + each_argument('<a k="{{ k }}" s="{{ (v is string) | tojson }}">' + BARE_VALUE + "</a>") + "</do>"),
         CallForm(call='<do f="{name}">{arguments}</do>', argument='<a k="{key}" s="{is_string}">{value}</a>'),
     ),
+    "nested elements": (
+        "{% macro el(k, v) %}<|e|><{{ k }}>{% if v is mapping %}{% for i in v %}{{ el(i, v[i]) }}{% endfor %}"
+        "{% elif v is string %}{{ v }}{% elif v is iterable %}{% for i in v %}{{ el('item', i) }}{% endfor %}"
+        "{% else %}{{ v | tojson }}{% endif %}<|e|></{{ k }}>{% endmacro %}"
+        + template("<do {{ f.name }}>" + each_argument("{{ el(k, v) }}") + "</do>"),
+        CallForm(call="<do {name}>{arguments}</do>", argument="<|e|><{key}>{value}<|e|></{key}>"),
+    ),
     "as in Python": (
         template("{{ f.name }}(" + each_argument("{{ k }}={{ v | tojson }}" + COMMA) + ")" + COMMA,
                  section=("<py>[", "]</py>")),
@@ -96,7 +103,7 @@ def test_what_a_template_leaves_out_is_said(text, notes):
         ("{{ raise_exception('only speech') }}", "only speech"),
         (template("<call>{{ f.name }}</call>"), "not its arguments"),
         (template("<call>{{ c.id }} {{ f.arguments | tojson }}</call>"), "shape of an id"),
-        (template("<do {{ f.name }}>" + each_argument("<{{ k }}>{{ v }}</{{ k }}>") + "</do>"), "named after their"),
+        (template("<do {{ f.name }}>" + each_argument("<{{ k }}>{{ v }}</{{ k }}>") + "</do>"), "does not read back"),
         # The probes hold no quote, so only the fresh render shows that strings are not escaped.
         (
             template("<do>{{ f.name }}(" + each_argument("{{ k }}={{ '\"' ~ v ~ '\"' if v is string else v }}" + COMMA)

@@ -110,7 +110,13 @@ def test_an_unknown_familys_call_is_neither_detected_nor_accounted_for(call):
         ("zai-org/GLM-4.7-Flash", None, "glm"),
         ("google/gemma-4-31B-it", None, "gemma4"),
         ("google/gemma-3-4b-it", None, None),
-        ("MiniMaxAI/MiniMax-M3", None, None),
+        ("MiniMaxAI/MiniMax-M3", None, "minimax-m3"),
+        ("MiniMaxAI/MiniMax-M1-80k", None, None),
+        ("Qwen/Qwen4-30B-A3B", None, "qwen3.5"),
+        ("Qwen/Qwen-4B", None, "qwen3"),
+        ("deepseek-ai/DeepSeek-V4.1-Flash", None, "deepseek-v4.1"),
+        ("deepseek-ai/DeepSeek-V4-Flash-0731", None, "deepseek-v4"),
+        ("nvidia/Llama-3.3-Nemotron-Super-49B", None, None),
         ("served", f"Hm.</think>{END}", None),
         ("served", f"Kimi writes `<|tool_call_begin|>`.{END}", None),
         ("served", f"<tool_call>{FUNCTION}</tool_call>{END}", "qwen3-coder"),
@@ -159,3 +165,10 @@ def test_any_jumble_of_a_turns_pieces_can_be_read(name, data):
     assert len(read.reasoning) + len(read.text) <= len(output)
     spans = [edge for call in calls_in(output) for edge in call.span]
     assert spans == sorted(spans)
+
+
+def test_a_format_that_knows_no_call_still_reads_a_tagged_one():
+    reader, call = reader_of(Format(name="plain", end_tokens=("<e>",))), '[{"name": "Read", "arguments": {}}]'
+    read = reader.read(f"Now.<|tool_call|>{call}<e>")
+    assert (read.text, [each.name for each in read.calls]) == ("Now.", ["Read"])
+    assert reader.read(f"{call} or `<|tool_call|>{call}`<e>").calls == ()

@@ -22,8 +22,18 @@ FORMS = {f"{name} {n}": (name, form) for name, format in FORMATS.items() for n, 
 SEARCH = RawCall(name="search", arguments='{"query": "tide tables"}')
 
 
-def as_read(arguments, untyped):
+def as_read(arguments, untyped, has_elements):
+    def leaves_as_text(value):
+        if value and isinstance(value, dict | list):
+            return (
+                {k: leaves_as_text(v) for k, v in value.items()}
+                if isinstance(value, dict)
+                else [*map(leaves_as_text, value)]
+            )
+        return "" if value in ([], {}) else value if isinstance(value, str) else json.dumps(value)
+
     def written(value):
+        value = leaves_as_text(value) if has_elements else value
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     return {key: written(value) for key, value in arguments.items()} if untyped else arguments
@@ -42,7 +52,8 @@ def test_a_turn_reads_back(name, reasoning, text, wanted, prompt):
     assert (read.reasoning.strip(), read.text.strip()) == (reasoning.strip(), text.strip())
     assert all(call.closed and not call.malformed and not call.bad_id for call in read.calls)
     assert [(call.name, json.loads(call.arguments)) for call in read.calls] == [
-        (tool, as_read(arguments, call.untyped)) for (tool, arguments), call in zip(wanted, read.calls, strict=True)
+        (tool, as_read(arguments, call.untyped, format.calls[0].has_elements))
+        for (tool, arguments), call in zip(wanted, read.calls, strict=True)
     ]
 
 

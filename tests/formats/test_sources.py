@@ -132,6 +132,7 @@ REAL_TEMPLATES = {
     "kimi-k3": "Kimi-K3",
     "llama3": "meta-llama-Llama-3.3-70B-Instruct",
     "minimax-m2": "MiniMax-M2",
+    "minimax-m3": "MiniMax-M3",
     "mistral": "mistralai-Ministral-3-14B-Reasoning-2512",
     "qwen3": "Qwen-Qwen3-0.6B",
     "qwen3-coder": "Qwen3-Coder",

@@ -5,8 +5,11 @@ import json
 
 import pytest
 
+from benchmarks.templates.corpus import real_templates
+from benchmarks.templates.unseen import random_turns, read_back
 from swarm.formats import FORMATS
 from swarm.formats.jinja import renderer
+from swarm.formats.learning import RenderFailed
 from swarm.session import Target, open_session
 from swarm.session.model_format import ModelFormats
 from swarm.wire import Endpoint
@@ -16,11 +19,12 @@ from tests.formats.templates import ACME, template
 from tests.support.server import error_answer, json_answer
 
 ACME_CALL = "<call>{name} {arguments}</call>"
+SPECIAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
 def serve_template(server, text):
     """Render as vLLM does. Gives the list of the requests."""
-    render, seen = renderer(text, {}), []
+    render, seen = renderer(text, SPECIAL_TOKENS), []
 
     def tokenize(body):
         seen.append(json.dumps(body))
@@ -28,7 +32,10 @@ def serve_template(server, text):
             if not isinstance(call["function"]["arguments"], str):
                 return error_answer(400, "Arguments must be a string.")
             call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-        return json_answer({"tokens": list(map(ord, render(body)))})
+        try:
+            return json_answer({"tokens": list(map(ord, render(body)))})
+        except RenderFailed as error:
+            return error_answer(400, str(error))
 
     server.routes["/tokenize"] = tokenize
     return seen
@@ -78,3 +85,26 @@ async def test_a_slow_server_holds_nobody_up(server, source):
     server.routes["/tokenize"], formats = lambda body: asyncio.Event().wait(), ModelFormats()
     assert await formats.get("kimi-k2", source, wait=0.05) is FORMATS["kimi-k2"]
     await formats.close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "stem",
+    [
+        *("MiniMax-M3", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "StepFun3.5-Flash", "ByteDance-Seed-OSS", "MiMo-VL"),
+        *("meta-llama-Llama-3.3-70B-Instruct", "ibm-granite-granite-4.0", "ibm-granite-granite-4.1", "tencent-Hy3"),
+        *("Cohere2MoE", "CohereForAI-c4ai-command-r7b-12-2024-tool_use"),
+    ],
+)
+@pytest.mark.parametrize("name", ["its own", "served", "deepseek-v4"])
+async def test_a_real_template_needs_no_flag_under_any_name(server, source, stem, name):
+    text = next(file for file in real_templates() if file.stem == stem).read_text(encoding="utf-8")
+    serve_template(server, text)
+    format, render = (
+        await ModelFormats().get(stem if name == "its own" else name, source),
+        renderer(text, SPECIAL_TOKENS),
+    )
+    readings = list(filter(None, (read_back(format, render, turn) for turn in random_turns(4, 20))))
+    assert format.calls
+    assert len(readings) > 8
+    assert [output for output, is_exact in readings if not is_exact] == []

@@ -7,10 +7,11 @@ from swarm.formats.format import CallForm, FormatRefused
 from swarm.formats.learning.atoms import atoms, between, common_end, common_start
 from swarm.formats.learning.probes import FIRST_CALL, IDS, KEYS, NAMES, NUMBER, VALUES
 from swarm.formats.patterns import MARKER
-from swarm.formats.values import json_end
+from swarm.formats.values import json_end, skip_space
 from swarm.wire import parse_arguments
 
 _ARGUMENTS = "{arguments}"
+_ELEMENT_END = "</{key}>"
 _TAG = f"(?:{MARKER.pattern})"
 _WRAPPED_ELEMENT = re.compile(rf"(\s*{_TAG}\s*)(<\w[^<>]*\{{name\}}.*{_TAG})(\s*{_TAG}\s*)", re.DOTALL)
 
@@ -58,14 +59,15 @@ def _json_arguments(written: str) -> tuple[str, dict[str, Any]] | None:
 
 
 def _tagged_arguments(written: str) -> tuple[str, dict[str, Any]]:
+    written = re.sub(f"</(?:{'|'.join(KEYS)})>", _ELEMENT_END, written)
     before, _, first_call = written.partition(KEYS[0])
-    if KEYS[0] in first_call.partition(KEYS[1])[0]:
-        raise FormatRefused("It writes arguments as elements that are named after their keys, which no format can say.")
     to_value, to_next = first_call.partition(VALUES[0])[0], between(first_call, VALUES[0], KEYS[1])
     to_number, _, after = first_call.partition(KEYS[2])[2].partition(str(NUMBER))
     quote = to_value.removeprefix(to_number) if to_value.startswith(to_number) else ""
     quote = quote if quote.strip() and to_next.startswith(quote) else ""
     tail = common_start(to_next.removeprefix(quote), after)
+    if _ELEMENT_END in tail:
+        tail = tail[: skip_space(tail, tail.index(_ELEMENT_END) + len(_ELEMENT_END))]
     head = common_end(before, to_next[len(quote + tail) :])
     separator = to_next[len(quote + tail) : len(to_next) - len(head)]
     argument = head + "{key}" + (to_number if quote else _typed(to_value, to_number)) + "{value}" + tail

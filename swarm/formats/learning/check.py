@@ -32,6 +32,7 @@ _HARD = ProbeCall(
         "digits": "42",
         "empty": "",
         "flag": False,
+        "markup": "<b>bold</b>",
         "nested": {"list": [1.5, "two, three", {"deep": True}], "none": []},
         "size": -7,
     },
@@ -88,15 +89,20 @@ def _is_same_call(call: RawCall, wanted: ProbeCall) -> bool:
     arguments = parse_arguments(call.arguments)
     if arguments is None or call.name != wanted.name or call.malformed or not call.closed:
         return False
-    if call.untyped:
-        arguments = {key: typed_like(wanted.arguments.get(key), text) for key, text in arguments.items()}
-    return arguments == wanted.arguments
+    return (typed_like(wanted.arguments, arguments) if call.untyped else arguments) == wanted.arguments
 
 
-def typed_like(wanted: Any, text: str) -> Any:
-    """Where every value is text, a template spells the others as JSON or as Python does."""
-    if not isinstance(wanted, str):
+def typed_like(wanted: Any, read: Any) -> Any:
+    """Where every value is text, a template spells the others as JSON or as Python does, or an empty one not at all."""
+    if isinstance(read, str) and not isinstance(wanted, str):
+        if not read and isinstance(wanted, list | dict):
+            return type(wanted)()
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-                return parse(text)
-    return text
+                read = parse(read)
+                break
+    if isinstance(wanted, dict) and isinstance(read, dict):
+        return {key: typed_like(wanted.get(key), value) for key, value in read.items()}
+    if isinstance(wanted, list) and isinstance(read, list) and len(wanted) == len(read):
+        return list(map(typed_like, wanted, read))
+    return read
