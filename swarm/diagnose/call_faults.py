@@ -1,24 +1,37 @@
 """Why a client could not carry out a call that it received."""
 
 import re
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from swarm.diagnose.markers import leaked_marker
-from swarm.diagnose.schema import misfit
+from swarm.diagnose.schema import has_only_wrong_types, misfit
+from swarm.diagnose.vocabulary import Cause
 from swarm.text import inline_code, one_line
 from swarm.wire import ReceivedCall, Reply, RequestTerms, parse_arguments
+from swarm.wire.documents import Json
 
+FaultKind = Literal["markup", "name", "syntax", "type", "schema"]
+"""`type`: the arguments would fit, but for values that came as strings, or the reverse."""
+
+_CAUSES: dict[FaultKind, Cause] = {"markup": "parser_leak", "type": "wrong_argument_types"}
 _TAG = re.compile(r"</?[\w|:]{2,40}")
 _DELIMITER = re.compile("<(/?)(?:\uff5cDSML\uff5c)?(?:parameter|arg_value|arg_key)\\b[^<>]{0,200}>")
+_TAG_ENDING_A_KEY = re.compile(r'(</(?:parameter|arg_value|arg_key|function|invoke)>?)(?:\\n)*"\s*:')
 _QUOTE = '<|"|>'
 
 
 class CallFault(NamedTuple):
     """What is wrong with a call."""
 
-    kind: Literal["markup", "name", "syntax", "type", "schema"]
+    kind: FaultKind
     sentence: str
+
+    @property
+    def cause(self) -> Cause | None:
+        """The cause that the fault shows by itself."""
+        return _CAUSES.get(self.kind)
 
 
 def first_call_fault(reply: Reply, terms: RequestTerms, *, as_written: bool = False) -> CallFault | None:
@@ -32,26 +45,58 @@ def call_fault(call: ReceivedCall, terms: RequestTerms, *, as_written: bool = Fa
     """`as_written`: the raw tokens hold these very arguments, so markup in a value is the model's own text."""
     if call.freeform:
         return None
-    if not call.name.strip():
+    schema = _schema_of(call, terms.tools or {})
+    if schema is None and terms.tools:
+        schema = _schema_of(call, terms.tools_added_later())
+    return _fault_of_the_name(call, terms, is_offered=schema is not None) or _fault_of_the_arguments(
+        call, schema, as_written
+    )
+
+
+def _schema_of(call: ReceivedCall, tools: Mapping[str, Json]) -> Json | None:
+    return next((tools[name] for name in call.names if name in tools), None)
+
+
+def _fault_of_the_name(call: ReceivedCall, terms: RequestTerms, *, is_offered: bool) -> CallFault | None:
+    name = call.name
+    if not name.strip():
         return CallFault("syntax", "A call has no name.")
-    offered, arguments = terms.tools or {}, parse_arguments(call.arguments)
-    if call.name not in offered and (marker := _markup_in(call.name)):
-        return CallFault("markup", f"The name {_shown(call.name)} holds the markup {_shown(marker)}.")
+    if not is_offered and (marker := _markup_in(name)):
+        return CallFault("markup", f"The name {_shown(name)} holds the markup {_shown(marker)}.")
     if terms.tool_choice == "none":
-        return CallFault("name", f"{_shown(call.name)} was called, though the request allows no call.")
-    if terms.tools and call.name not in offered:
-        return CallFault("name", f"{_shown(call.name)} is not among the tools that were offered.")
-    if not call.arguments.strip() and call.name in offered:
-        # Servers send nothing at all for a call without arguments, and clients read that as `{}`.
-        arguments = {}
+        return CallFault("name", f"{_shown(name)} was called, though the request allows no call.")
+    if name in terms.custom_tools and not call.namespace:
+        return CallFault("name", f"{_shown(name)} is a custom tool, but it was called as a function.")
+    if is_offered or not terms.tools:
+        return None
+    if name.strip() in terms.tools:
+        return CallFault("markup", f"The name {_shown(name)} keeps the white space that stood around it.")
+    return CallFault("name", f"{_shown(name)} is not among the tools that were offered.")
+
+
+def _fault_of_the_arguments(call: ReceivedCall, schema: Json | None, as_written: bool) -> CallFault | None:
+    def fault(kind: FaultKind, predicate: str) -> CallFault:
+        return CallFault(kind, f"The arguments of {_shown(call.name)} {predicate}.")
+
+    # Servers send nothing at all for a call without arguments, and clients read that as `{}`.
+    arguments = {} if schema is not None and not call.arguments.strip() else parse_arguments(call.arguments)
     if arguments is None:
-        return CallFault("syntax", f"The arguments of {_shown(call.name)} are not a JSON object.")
+        if not as_written and (tag := _TAG_ENDING_A_KEY.search(call.arguments)):
+            return fault("markup", f"hold the markup {_shown(tag[1])}")
+        if _is_encoded_twice(call.arguments, schema):
+            return fault("type", "are an object inside a string")
+        return fault("syntax", "are not a JSON object")
     if not as_written and (marker := _stray_delimiter(arguments)):
-        return CallFault("markup", f"The arguments of {_shown(call.name)} hold the markup {_shown(marker)}.")
-    if found := misfit(arguments, offered.get(call.name)):
-        sentence = f"The arguments of {_shown(call.name)} break its schema: {found.clause}."
-        return CallFault("type" if found.keyword == "type" else "schema", sentence)
+        return fault("markup", f"hold the markup {_shown(marker)}")
+    if schema and (clause := misfit(arguments, schema)):
+        return fault("type" if has_only_wrong_types(arguments, schema) else "schema", f"break its schema: {clause}")
     return None
+
+
+def _is_encoded_twice(arguments: str, schema: Json | None) -> bool:
+    inner = (parse_arguments(f'{{"inner": {arguments}}}') or {}).get("inner")
+    decoded = parse_arguments(inner) if isinstance(inner, str) else None
+    return decoded is not None and has_only_wrong_types(decoded, schema)
 
 
 def _markup_in(name: str) -> str | None:

@@ -1,6 +1,7 @@
 """Compare calls: those generated with those delivered, and one account of a stream with another."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from swarm.wire import ReceivedCall, Reply, parse_arguments
 
 # Servers rewrite 2.0 as 2.
 _JSON = msgspec.json.Decoder(float_hook=lambda text: int(float(text)) if float(text).is_integer() else float(text))
+_LONE_BLANK = re.compile(r"\A (?! )|(?<! ) \Z")
 _CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 
 
@@ -24,9 +26,11 @@ def undelivered(generated: Sequence[RawCall], delivered: Sequence[ReceivedCall])
     spelling = _untyped_content if any(call.untyped for call in generated) else _content
     # Looked up by content, since a model that loops can write thousands of calls.
     unmatched: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    written_names = {call.name for call in generated}
     for arrival in delivered:
         if arrival.name.strip():
-            unmatched[spelling(arrival.arguments)][arrival.name] += 1
+            name = next((name for name in arrival.names if name in written_names), arrival.name)
+            unmatched[spelling(arrival.arguments)][name] += 1
     missing = []
     # Calls with a readable id claim their arrivals first, since a bad id may have the same arguments.
     for call in sorted(generated, key=lambda call: call.bad_id):
@@ -63,10 +67,15 @@ def same_arguments(first: str, second: str) -> bool:
 
 def _content(arguments: str) -> str:
     """One spelling for equal JSON."""
+    return _canonical(arguments.strip() or "{}") or arguments.strip()
+
+
+def _canonical(text: str) -> str | None:
     try:
-        return msgspec.json.encode(_JSON.decode(arguments.strip() or "{}"), order="sorted").decode()
+        return msgspec.json.encode(_JSON.decode(text), order="sorted").decode()
     except (ValueError, msgspec.DecodeError, RecursionError):
-        return arguments.strip()
+        with_half_a_pair = parse_arguments(text)
+        return None if with_half_a_pair is None else json.dumps(with_half_a_pair, sort_keys=True)
 
 
 def _untyped_content(arguments: str) -> str:
@@ -74,7 +83,13 @@ def _untyped_content(arguments: str) -> str:
     if (values := parse_arguments(arguments)) is None:
         return _content(arguments)
     texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
-    return json.dumps(
-        {key: _CONSTANTS.get(text.strip().lower()) or (text.strip() and _content(text)) for key, text in texts.items()},
-        sort_keys=True,
-    )
+    return json.dumps({key: _untyped_value(text) for key, text in texts.items()}, sort_keys=True)
+
+
+def _untyped_value(text: str) -> str:
+    """White space counts, except for a line break on both sides, and the one blank that decoding may add."""
+    if not (bare := text.strip()):
+        return ""
+    if text.startswith("\n") and text.endswith("\n"):
+        text = text.strip("\n")
+    return _CONSTANTS.get(bare.lower()) or _canonical(bare) or _LONE_BLANK.sub("", text)

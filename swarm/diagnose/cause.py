@@ -5,15 +5,18 @@ from swarm.diagnose.calls import disagreeing_account, is_broken
 from swarm.diagnose.facts import Facts
 from swarm.diagnose.refusals import cause_of_error
 from swarm.diagnose.token_causes import shown_by_a_replay, shown_by_tokens, shown_in_any_format, stop_string
-from swarm.diagnose.vocabulary import INFRASTRUCTURE, NOTHING_DELIVERED, Proof, Symptom
+from swarm.diagnose.vocabulary import NOTHING_DELIVERED, Proof, Symptom
 from swarm.text import inline_code, one_line
 from swarm.wire import Reply
+from swarm.wire.reply import ServerError
 
 
 def proof_of(symptom: Symptom, facts: Facts) -> Proof | None:
     """The kinds of evidence, from the strongest down."""
-    if symptom in INFRASTRUCTURE:
+    if symptom == "http_error" or (symptom == "cut" and not facts.loop):
         return _fault_of_the_exchange(facts.reply)
+    if symptom == "malformed_reply":
+        return Proof("bad_reply_shape", " ".join(facts.shape_faults))
     if proof := _shown_by_the_ending(symptom, facts) or _shown_by_the_reasoning(symptom, facts):
         return proof
     if facts.raw:
@@ -32,15 +35,21 @@ def proof_of(symptom: Symptom, facts: Facts) -> Proof | None:
 def _fault_of_the_exchange(reply: Reply) -> Proof:
     if reply.error is None:
         return Proof("transport", f"The reply was cut: {reply.cut}.")
-    if reply.server_error:
-        return Proof(cause_of_error(reply.server_error), reply.error)
+    if reply.server_error or (reply.status or 0) >= 400:
+        return Proof(cause_of_error(reply.server_error or ServerError(reply.error, reply.status)), reply.error)
     return Proof("unknown" if reply.in_unknown_form else "transport", reply.error)
 
 
 def _shown_by_the_ending(symptom: Symptom, facts: Facts) -> Proof | None:
     """A loop or the limit, which no token could overturn."""
     if loop := facts.loop:
-        return Proof("degenerate_output", f"The output ends in {loop.repeats:,} repeats of {_shown(repr(loop.unit))}.")
+        cut = f" The reply was cut: {facts.reply.cut}." if facts.reply.cut else ""
+        repeats = f"{loop.repeats:,} repeats of {_shown(repr(loop.unit))}"
+        return Proof("degenerate_output", f"The output ends in {repeats}.{cut}")
+    if symptom == "degenerate":
+        return Proof("degenerate_output", "The server ended the reply because it repeated itself.")
+    if facts.reply.truncated and facts.filled_the_context:
+        return Proof("context_full", "The prompt and the reply filled the context before the token limit was reached.")
     if facts.reply.truncated:
         return Proof("length", "The server reports that the token limit was reached.")
     if symptom == "truncated" or (symptom == "broken_call" and facts.at_the_limit and _ends_in_a_stub(facts)):
@@ -69,14 +78,24 @@ def _shown_by_the_text(symptom: Symptom, facts: Facts) -> Proof | None:
     """A whole call in the text says more than that a marker leaked or a call was lost."""
     if symptom in ("leaked_marker", "lost_call") and facts.call_in_text is not None:
         return Proof("call_in_text", f"The text holds a whole call to {_shown(facts.call_in_text)}.")
+    if symptom == "lost_call" and (name := facts.damaged_call_in_text):
+        return Proof("model_bad_arguments", f"The text is a call to {_shown(name)} that is not valid JSON.")
     return None
 
 
 def _shown_by_the_reply(symptom: Symptom, facts: Facts) -> Proof | None:
     """What is left to go on without raw tokens."""
     reply = facts.reply
-    if symptom == "broken_call" and facts.call_fault and facts.call_fault.kind == "markup":
-        return Proof("parser_leak", facts.call_fault.sentence)
+    if symptom == "broken_call" and (fault := facts.call_fault) and fault.cause:
+        return Proof(fault.cause, fault.sentence)
+    if (
+        symptom == "leaked_marker"
+        and (after := facts.text_after_thinking) is not None
+        and (after.strip() or reply.calls)
+    ):
+        return Proof("parser_leak", "The thinking came in the text, with its tags.")
+    if symptom in NOTHING_DELIVERED and facts.shape_faults:
+        return Proof("bad_reply_shape", " ".join(facts.shape_faults))
     if isinstance(reply.stop_reason, str) and symptom != "leaked_marker":
         return stop_string(reply)
     if (account := disagreeing_account(reply)) and _has_a_sound_account(reply):

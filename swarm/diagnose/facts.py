@@ -4,20 +4,23 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 
 import msgspec
 
 from swarm.diagnose.call_faults import CallFault, first_call_fault
 from swarm.diagnose.calls import is_broken
-from swarm.diagnose.markers import leaked_marker
+from swarm.diagnose.history import last_task, words_of_the_prompt
+from swarm.diagnose.markers import PLAIN_THINKING_TAGS, leaked_marker
 from swarm.diagnose.raw_output import Obstacle, RawOutput, obstacle_to
-from swarm.diagnose.repetition import Loop, endless_loop, was_asked_for
+from swarm.diagnose.repetition import Loop, asks_for_several, endless_loop, repeated_call, was_asked_for
 from swarm.diagnose.schema import misfit
-from swarm.diagnose.stray_calls import stray_call
+from swarm.diagnose.stray_calls import damaged_call, stray_call
 from swarm.errors import SwarmError
 from swarm.formats import Format, RawCall, reader_of
 from swarm.formats.quoting import without_quotes
 from swarm.wire import Exchange, Reply, RequestTerms, parse_arguments
+from swarm.wire.reply import ShapeFault
 
 # An answer as short as this may be a name or a number, which needs no full stop.
 _SHORTEST_SENTENCE = 20
@@ -25,6 +28,10 @@ _BREAKS_OFF = re.compile(r"[\w,:;(\[{=+/&<\-\uff0c\u3001\uff1a]\Z")
 
 _END_OF_THINKING = r"</(?:\w{2,20}:)?think>|<channel\|>|\[/THINK\]"
 _ENDS_THE_PROMPT = re.compile(rf"(?:{_END_OF_THINKING})\s*+\Z")
+# After a space, a closing tag that nothing opened is only a word.
+_THINKING_IN_TEXT = re.compile(
+    rf"\s*+<(reasoning|thought)>.*?</\1>|(?:\s*+[<\[].*?|.*?(?<! ))(?:{_END_OF_THINKING})", re.DOTALL
+)
 _BEFORE_AN_ANSWER = re.compile(rf"(?:{_END_OF_THINKING}|<\|channel\|>final<\|message\|>)\s*+[^<\s]")
 
 
@@ -101,6 +108,17 @@ class Facts:
         return reply.truncated or (used_up and reply.stop_reason is None and not (self.raw and self.raw.ends_the_turn))
 
     @property
+    def filled_the_context(self) -> bool:
+        """Whether a truncated reply stopped short of its own limit, exactly where a context window would end."""
+        prompt, generated = self.reply.usage.prompt_tokens, self.reply.usage.completion_tokens
+        if self.reply.finish_reason in ("model_context_window_exceeded", "model_length"):
+            return True
+        # A round number of generated tokens is a limit of the server's own.
+        if not prompt or generated is None or generated >= (self.terms.limit or inf) or _is_round(generated):
+            return False
+        return _is_round(prompt + generated) or _is_round(prompt + generated + 1)
+
+    @property
     def is_unfinished(self) -> bool:
         """Whether a reply without calls lacks its end. A finished one may use up the limit by chance."""
         reply = self.reply
@@ -114,17 +132,21 @@ class Facts:
     @cached_property
     def loop(self) -> Loop | None:
         """The repetition in which the output ends."""
+        if loop := repeated_call(self.reply.calls):
+            is_finished = self.reply.cut is None and not self.at_the_limit
+            return None if is_finished and asks_for_several(last_task(self.terms), loop) else loop
         answered = bool(self.reply.calls or self.reply.text.strip())
         loop = endless_loop(self._last_output(answered), at_the_limit=self.at_the_limit, answered=answered)
-        may_be_meant = loop and answered and not self.at_the_limit
-        return None if loop and may_be_meant and self.exchange and was_asked_for(loop, self.exchange.request) else loop
+        if loop and answered and not self.at_the_limit and self.exchange:
+            return None if was_asked_for(loop, self.exchange.request) else loop
+        return loop
 
     def _last_output(self, answered: bool) -> str:
         reply = self.reply
         if reply.calls:
             last = reply.calls[-1]
-            is_open = (self.at_the_limit or not last.arguments.endswith("}")) and is_broken(last)
-            return last.arguments if is_open else reply.text
+            is_open = self.at_the_limit or not last.arguments.endswith("}") or '}{"' in last.arguments
+            return last.arguments if is_open and is_broken(last) else reply.text
         # A flood of special tokens is left out of the reply.
         return reply.reasoning + reply.text or self.tokens or ""
 
@@ -135,6 +157,12 @@ class Facts:
         """An item that cannot be read may be the call."""
         return not (self.reply.unknown_items or any(call.name.strip() or call.freeform for call in self.reply.calls))
 
+    @property
+    def shape_faults(self) -> list[ShapeFault]:
+        """Servers end a call that the request forced with `stop`, and clients expect that."""
+        is_forced = self.terms.tool_choice == "required"
+        return [fault for fault in self.reply.shape_faults if not (is_forced and fault is ShapeFault.STOP_AFTER_CALL)]
+
     @cached_property
     def call_fault(self) -> CallFault | None:
         return first_call_fault(self.reply, self.terms, as_written=self.missing_calls == [])
@@ -142,7 +170,13 @@ class Facts:
     @cached_property
     def call_in_text(self) -> str | None:
         """The name of a whole call that arrived as text."""
-        return self.call_in(self.reply.text)
+        return None if self._markup_was_asked_for else self.call_in(self.reply.text)
+
+    @property
+    def damaged_call_in_text(self) -> str | None:
+        """The name of the tool, if the text is nothing but a call to it in JSON that cannot be read."""
+        may_call = self.terms.tool_choice != "none" and not self.terms.wants_json
+        return damaged_call(self.reply.text, self.terms.tools or ()) if may_call else None
 
     @cached_property
     def call_in_reasoning(self) -> str | None:
@@ -162,13 +196,32 @@ class Facts:
 
     # The text and the reasoning
 
-    @cached_property
+    @property
     def marker(self) -> str | None:
-        """A control marker in the text that is neither quoted as code nor inside the JSON that was asked for."""
+        """A control marker in the text that is not quoted as code, and not a part of what the request asked for."""
+        return None if self._markup_was_asked_for else self._first_marker
+
+    @cached_property
+    def _first_marker(self) -> str | None:
         text, own = self.reply.text, self.format.control_markers if self.format else ()
         if not leaked_marker(text, own) or self._is_requested_json(text):
             return None
         return leaked_marker(without_quotes(text), own)
+
+    @cached_property
+    def _markup_was_asked_for(self) -> bool:
+        """A client that declares no tools may teach the model a syntax, and read it from the text itself."""
+        marker = self._first_marker
+        if marker is None or (self.terms.tools and marker not in PLAIN_THINKING_TAGS):
+            return False
+        stem = re.split("[= ]", marker)[0]
+        return any(stem in words for words in words_of_the_prompt(self.terms))
+
+    @property
+    def text_after_thinking(self) -> str | None:
+        """What follows the thinking, where that came in the text, with its closing tag."""
+        closed = _THINKING_IN_TEXT.match(without_quotes(self.reply.text))
+        return self.reply.text[closed.end() :] if closed and not self.reply.reasoning.strip() else None
 
     @property
     def reasoning_is_the_requested_json(self) -> bool:
@@ -196,6 +249,10 @@ def loaded(load_exchange: Callable[[], Exchange | None]) -> Exchange | None:
         return load_exchange()
     except SwarmError:
         return None
+
+
+def _is_round(tokens: int) -> bool:
+    return tokens > 0 and (tokens % 512 == 0 or tokens % 1000 == 0)
 
 
 def _breaks_off(text: str) -> bool:

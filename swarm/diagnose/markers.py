@@ -5,6 +5,9 @@ from functools import lru_cache
 
 from swarm.formats import FORMATS
 
+PLAIN_THINKING_TAGS = ("<reasoning>", "<thought>")
+"""Some hosts put the thinking in these. They count only at the start of a text, since prompts use them too."""
+
 _BAR = "[|\uff5c\u2016]"
 _SPELLINGS = (
     rf"<{_BAR}[\w\u2581]{{2,40}}{_BAR}>",
@@ -30,6 +33,8 @@ def leaked_marker(text: str, more: tuple[str, ...] = ()) -> str | None:
     """The first control marker in a text, quoted or not. Any family's counts, since a model's name proves little."""
     if not (text.startswith("thought") or any(sign in text for sign in (*_SIGNS, *more))):
         return None
+    if text.lstrip().startswith(PLAIN_THINKING_TAGS):
+        return text[text.index("<") : text.index(">") + 1]
     match = marker_pattern(more).search(text)
     return match["last"] or match[0] if match else None
 

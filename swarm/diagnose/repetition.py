@@ -1,11 +1,16 @@
 """Tell output that ends in a loop from a table, a rule or a list of zeros."""
 
 import re
+from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import msgspec
 
+from swarm.wire import ReceivedCall
+
 _PROBE = 32
+_STRIDE = 4096
 _LONGEST_UNIT = 4000
 # A loop that the token limit ended needs less proof than one that the model ended itself.
 _REPEATS, _REPEATS_AT_THE_LIMIT = 8, 4
@@ -13,6 +18,10 @@ _CHARACTERS, _CHARACTERS_AT_THE_LIMIT = 160, 48
 _CHARACTERS_OF_AN_ANSWER = 256
 _CHARACTERS_OF_BLANKS = 500
 _CHARACTERS_OF_DATA = 2000
+
+_REPEATS_OF_A_CALL = 5
+_LONGEST_CYCLE = 3
+_SEVERAL = "times|five|six|seven|eight|nine|ten|eleven|twelve|dozen|twenty"
 
 _RULE = "-=_*#~+.:| \u2014\u2500-\u259f"
 # Rules, numbers, base64 of like bytes, rows of a table, and lines of code or of a list.
@@ -50,6 +59,23 @@ def endless_loop(output: str, *, at_the_limit: bool, answered: bool) -> Loop | N
     return loop if is_endless else None
 
 
+def repeated_call(calls: Sequence[ReceivedCall]) -> Loop | None:
+    """The call, or the few calls in turn, in whose repetition a reply ends. Its very last call may be cut short."""
+    if len(calls) < _REPEATS_OF_A_CALL:
+        return None
+    written = [f"{call.name}({call.arguments})" for call in reversed(calls)]
+    for latest, period in product((written, written[1:]), range(1, _LONGEST_CYCLE + 1)):
+        length = next((at for at, call in enumerate(latest) if call != latest[at % period]), len(latest))
+        if length // period >= _REPEATS_OF_A_CALL:
+            return Loop(" ".join(reversed(latest[:period])), length // period)
+    return None
+
+
+def asks_for_several(task: str, loop: Loop) -> bool:
+    """Whether a task may mean a call to be made so often, as in rolling ten dice."""
+    return bool(re.search(rf"(?i)\b(?:{loop.repeats}|{_SEVERAL})\b", task))
+
+
 def was_asked_for(loop: Loop, request: bytes) -> bool:
     """Whether one text in the request holds both the repeated words and the number of repeats."""
     try:
@@ -69,10 +95,12 @@ def _final_loop(content: str) -> Loop | None:
     if earlier < 0 or last_probe <= 0:
         return None
     unit, start = content[earlier - last_probe :], len(content)
-    while content.endswith(unit, 0, start):
-        start -= len(unit)
+    for stride in (unit * (_STRIDE // len(unit) + 1), unit):
+        while content.endswith(stride, 0, start):
+            start -= len(stride)
     return Loop(unit, (len(content) - start) // len(unit))
 
 
 def _is_data(unit: str) -> bool:
-    return bool(_DATA.fullmatch(unit)) and not _SENTENCE.search(unit * 2)
+    # No data has one object directly after another.
+    return bool(_DATA.fullmatch(unit)) and not (_SENTENCE.search(unit * 2) or '}{"' in unit * 2)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import jsonschema_rs
@@ -33,13 +33,6 @@ _FOR_ITS_PARTS = (
 )
 
 
-class Misfit(NamedTuple):
-    """The keyword of a schema that a value breaks, and a clause that says where."""
-
-    keyword: str
-    clause: str
-
-
 def fits(value: Any, schema: Any) -> bool:
     """Whether the value surely meets the whole schema. Nothing fits a schema that cannot be checked."""
     validator = _validator_for(value, schema)
@@ -48,10 +41,9 @@ def fits(value: Any, schema: Any) -> bool:
     return False
 
 
-def misfit(value: Any, schema: Any) -> Misfit | None:
-    """The first way in which a value surely breaks a schema. Null may stand for an optional key."""
-    errors = _errors(value, schema)
-    return Misfit(errors[0].kind.name, _clause(errors[0])) if errors else None
+def misfit(value: Any, schema: Any) -> str | None:
+    """The first way in which a value surely breaks a schema, as a clause. Null may stand for an optional key."""
+    return next(map(_clause, _errors(value, schema) or ()), None)
 
 
 def retyped(arguments: Json, schema: Any) -> Json | None:

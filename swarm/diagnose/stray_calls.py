@@ -25,6 +25,9 @@ _TAGGED = [
 _LITERAL_HEAD, _LITERAL_END = re.compile(rf"call:{_NAME}\(?\{{"), re.compile(r"\}\)?(?=\s*+(?:<[|\w]|call:|\Z))")
 _PYTHON_CALL = re.compile(rf"\s*+\[?{_NAME}\((?:\s*+\w++\s*+=.*)?\)\]?\s*", re.DOTALL)
 
+_JSON_CALL_HEAD = re.compile(
+    rf"[\s\[]*+\{{\W{{0,20}}(?:type\W{{1,9}}function\W{{1,9}})?name\W{{1,9}}{_NAME}\W{{1,20}}(?:parameters|arguments)\b"
+)
 _OBJECT_START = re.compile(r'\{\s*+["}]')
 _MOST_OBJECTS = 16
 _LONGEST_LITERAL = 20_000
@@ -60,6 +63,17 @@ def stray_call(text: str, offered: Container[str] | None, format: Format | None 
         is_offered = offered is None or call.name in offered
         if plain[call.start] != MASK and (call.framed or (is_offered and _stands_alone(text, call, *edges))):
             return call.name
+    return None
+
+
+def damaged_call(text: str, offered: Container[str]) -> str | None:
+    """The name of the offered tool that a text sets out to call, in JSON that then goes wrong."""
+    if not (head := _JSON_CALL_HEAD.match(text)) or head["name"] not in offered:
+        return None
+    try:
+        json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))
+    except (ValueError, RecursionError):
+        return head["name"]
     return None
 
 

@@ -12,11 +12,14 @@ def first_symptom(facts: Facts) -> Symptom:
     reply = facts.reply
     if reply.error is not None:
         return "http_error"
+    if reply.client_left or reply.pending:
+        # The server has not had its say, so only a loop counts against it.
+        return "degenerate" if facts.loop else "ok"
     if reply.cut is not None:
         return "cut"
     if reply.truncated:
         return "truncated"
-    if facts.loop:
+    if facts.loop or reply.finish_reason == "repetition":
         return "degenerate"
     if facts.lacks_call and facts.at_the_limit and facts.is_unfinished:
         return "truncated"
@@ -24,6 +27,9 @@ def first_symptom(facts: Facts) -> Symptom:
         return "think_only" if reply.reasoning.strip() else "empty"
     if facts.marker:
         return "leaked_marker"
+    # A lost call leaves gaps and fragments behind, and mending those would only hide the loss.
+    if facts.shape_faults and not (facts.missing_calls and facts.terms.tool_choice != "none"):
+        return "malformed_reply"
     if facts.call_fault:
         return "broken_call"
     return "lost_call" if _lost_a_call(facts) else "ok"
@@ -32,7 +38,7 @@ def first_symptom(facts: Facts) -> Symptom:
 def _lost_a_call(facts: Facts) -> bool:
     if disagreeing_account(facts.reply) or (facts.missing_calls and facts.terms.tool_choice != "none"):
         return True
-    return facts.lacks_call and (facts.expects_call or facts.call_in_text is not None)
+    return facts.lacks_call and bool(facts.expects_call or facts.call_in_text is not None or facts.damaged_call_in_text)
 
 
 def symptom_of(reply: Reply) -> Symptom:

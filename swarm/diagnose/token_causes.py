@@ -19,17 +19,22 @@ _PLAIN_ANSWER = re.compile(r"([^<\[{]*+)<[^<>\s]{1,40}>\s*")
 _THINKING_OR_ANSWER = Proof(
     "unknown", "No think marker was written. The prompt's end would show if this is the answer."
 )
-_MALFORMED = Proof("unknown", "The model wrote a call that lacks a part of its format. `inspect --show` prints it.")
 _BAD_ARGUMENTS = Proof("model_bad_arguments", "The arguments in the raw tokens are already not a JSON object.")
+_FORBIDDEN_CALL = Proof("unknown", "The model wrote a call, though the request allows none, so the server left it out.")
 _LOST_TEXT = Proof("parser_dropped", "The raw tokens hold text that did not arrive.")
 
 
 def shown_by_tokens(symptom: Symptom, facts: Facts, raw: RawOutput) -> Proof | None:
     """What this reply's own tokens prove."""
     if symptom == "leaked_marker" and not raw.missing_calls:
+        has_no_answer = facts.lacks_call and raw.ends_the_turn and not raw.generation.text.strip()
+        if has_no_answer and facts.text_after_thinking is not None and raw.is_fully_read:
+            return _end_of_turn(raw.generation)
         return _origin_of_marker(facts.marker or "", raw.text)
     if symptom == "broken_call":
         return _origin_of_a_readable_call(facts, raw) or _origin_of_a_damaged_call(raw)
+    if facts.terms.tool_choice == "none" and raw.missing_calls:
+        return _FORBIDDEN_CALL
     return _fate_of_output(symptom, raw)
 
 
@@ -51,7 +56,8 @@ def shown_by_a_replay(symptom: Symptom, raw: RawOutput) -> Proof | None:
 def shown_in_any_format(facts: Facts, tokens: str) -> Proof | None:
     """Output that was lost, whichever family wrote it. That nothing was lost takes the model's own format to prove."""
     if facts.call_in(tokens) is not None:
-        return Proof("parser_dropped", "The raw tokens hold a whole call that did not arrive.")
+        lost = Proof("parser_dropped", "The raw tokens hold a whole call that did not arrive.")
+        return _FORBIDDEN_CALL if facts.terms.tool_choice == "none" else lost
     answer = _PLAIN_ANSWER.fullmatch(tokens.partition("</think>")[2])
     return _LOST_TEXT if answer and answer[1].strip() not in facts.reply.reasoning else None
 
@@ -78,9 +84,8 @@ def _origin_of_a_readable_call(facts: Facts, raw: RawOutput) -> Proof | None:
         return Proof("parser_leak", fault.sentence)
     if raw.missing_calls or len(written) != len(reply.calls) or disagreeing_account(reply):
         return None
-    if fault.kind == "type" and any(call.untyped for call in written):
-        doubt = "This model writes values as text, and the server gives them their types."
-        return Proof("unknown", f"{fault.sentence} {doubt}")
+    if fault.cause:
+        return Proof(fault.cause, fault.sentence)
     if facts.terms.tool_choice == "none":
         return Proof("unknown", f"{fault.sentence} The server did not enforce `tool_choice`.")
     return Proof("model_bad_arguments", f"{fault.sentence} The raw tokens hold the same call.")
@@ -141,14 +146,20 @@ def _fate_of_calls(raw: RawOutput, lost: list[RawCall]) -> Proof:
             "bad_call_id", f"The raw tokens hold a call with the id `{written}`, which the parser cannot read."
         )
     # One invalid call can take its neighbours with it, so it comes before them.
-    if any(call.malformed for call in generation.calls):
-        return _MALFORMED
+    if malformed := next((call for call in generation.calls if call.malformed), None):
+        return _why_malformed(malformed)
     if any(call.arguments and parse_arguments(call.arguments) is None for call in generation.calls):
         return _BAD_ARGUMENTS
     name = one_line(lost[0].name or "", 80)
     return Proof(
         "parser_dropped", f"The raw tokens hold a well-formed call to `{name}` that did not arrive as written."
     )
+
+
+def _why_malformed(call: RawCall) -> Proof:
+    if call.closed and call.arguments.lstrip().startswith("{") and parse_arguments(call.arguments) is None:
+        return Proof("model_bad_arguments", "The call in the raw tokens is not valid JSON.")
+    return Proof("unknown", "The model wrote a call that lacks a part of its format. `inspect --show` prints it.")
 
 
 def _interruption(raw: RawOutput) -> Proof | None:
@@ -174,7 +185,7 @@ def _invalid_arguments(raw: RawOutput) -> Proof | None:
 def _end_of_turn(generation: Generation) -> Proof:
     if generation.calls:
         if generation.calls[-1].malformed:
-            return _MALFORMED
+            return _why_malformed(generation.calls[-1])
         if parse_arguments(generation.calls[-1].arguments or "{}") is None:
             return _BAD_ARGUMENTS
         return Proof("eos_after_think", "The model ended its turn inside a call that it never closed.")

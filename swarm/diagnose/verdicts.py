@@ -9,6 +9,7 @@ from swarm.diagnose.billing import unaccounted_tokens
 from swarm.diagnose.cause import proof_of
 from swarm.diagnose.facts import Facts, loaded
 from swarm.diagnose.raw_output import Obstacle
+from swarm.diagnose.suspicions import suspicions_of
 from swarm.diagnose.symptom import first_symptom
 from swarm.diagnose.tokenizer import Decoder
 from swarm.diagnose.unparsed import read_unparsed
@@ -53,7 +54,8 @@ class JudgedAttempt:
         """Whether it is in the first-attempt rate. Retries, hang-ups and infrastructure failures are not."""
         attempt = self.attempt
         is_first = attempt.retry == 0 and not attempt.asked_by
-        return is_first and self.verdict.symptom not in INFRASTRUCTURE and not attempt.reply.client_left
+        has_no_outcome = attempt.reply.client_left or attempt.reply.pending
+        return is_first and self.verdict.symptom not in INFRASTRUCTURE and not has_no_outcome
 
     @property
     def delivered(self) -> str | None:
@@ -95,7 +97,7 @@ def judge(
     )
     symptom = first_symptom(facts)
     if symptom == "ok":
-        return Verdict("ok", "none")
+        return Verdict("ok", "none", suspicions=suspicions_of(reply, terms))
     cause, evidence = proof_of(symptom, facts) or _no_proof(symptom, facts, rebuilt)
     unaccounted = unaccounted_tokens(reply) if cause == "unknown" and _shows_all_it_bills(symptom, facts) else None
     if unaccounted is not None:

@@ -8,9 +8,9 @@ import msgspec
 from swarm.text import one_line
 from swarm.wire import sse
 from swarm.wire.apis import APIS
-from swarm.wire.events import error_message, note_error, read_error
+from swarm.wire.events import error_message, join_surrogates, note_error, read_error
 from swarm.wire.exchange import CLIENT_LEFT, Exchange
-from swarm.wire.reply import Reply
+from swarm.wire.reply import Quirk, Reply, ShapeFault
 from swarm.wire.terms import RequestTerms
 
 _STREAM_START = re.compile(rb"\s*(?:data|event|id|retry|error|):")
@@ -38,11 +38,15 @@ def assemble(exchange: Exchange) -> Reply:
         return reply
     payloads = sse.payloads(body.lstrip()) if reply.streamed else [body]
     reached_end, unreadable = APIS[exchange.api].assemble(payloads, reply)
+    join_surrogates(reply, body)
+    _check_calls(reply)
+    if exchange.api == "messages" and reply.streamed and b"event:" not in body:
+        reply.note(Quirk.NO_EVENT_NAMES)
     if not reached_end:
         if reply.streamed and not reply.error and (unframed := _UNFRAMED_ERROR.search(body)):
             note_error(reply, _error_in(unframed[1]))
         ending = "it ended unfinished" + (", or its JSON is damaged" if unreadable else "")
-        reply.cut = exchange.fault or ("the server aborted it" if reply.finish_reason else ending)
+        reply.cut = exchange.fault or reply.cut or ending
     elif unreadable and not reply.error:
         # What is missing from such a reply must not be blamed on the parser or the model.
         reply.error = f"{unreadable} of the reply's events could not be read"
@@ -52,6 +56,13 @@ def assemble(exchange: Exchange) -> Reply:
 def read_terms(exchange: Exchange) -> RequestTerms | None:
     """What the request asked for. None where it was not kept, or cannot be read."""
     return APIS[exchange.api].read_terms(exchange.request)
+
+
+def _check_calls(reply: Reply) -> None:
+    """The rule that all APIs share."""
+    ids = [call.id for call in reply.calls if call.id and call.name and not call.freeform]
+    if len(set(ids)) < len(ids):
+        reply.note(ShapeFault.SHARED_ID)
 
 
 def _error_in(body: bytes) -> object:

@@ -5,36 +5,21 @@ from typing import Any
 
 import msgspec
 
+from swarm.wire.chat_calls import CallCollector, CallDelta, Function
 from swarm.wire.events import decode_events, note_error, text_in
-from swarm.wire.reply import FreeformCall, ReceivedCall, Reply, Usage
-
-
-class _Function(msgspec.Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _CustomCall(msgspec.Struct, gc=False):
-    name: str | None = None
-    input: str | None = None
-
-
-class _CallDelta(msgspec.Struct, gc=False):
-    index: int | None = None
-    id: str | int | None = None
-    function: _Function | None = None
-    custom: _CustomCall | None = None
+from swarm.wire.reply import ABORTED, Quirk, Reply, ShapeFault, Usage
 
 
 class _Delta(msgspec.Struct, gc=False):
+    role: Any = None
     content: str | list[Any] | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
     thinking: Any = None
     reasoning_details: list[Any] | None = None
     refusal: str | None = None
-    tool_calls: list[_CallDelta] | None = None
-    function_call: _Function | None = None
+    tool_calls: list[CallDelta] | None = None
+    function_call: Function | None = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -89,6 +74,9 @@ class _Identity(msgspec.Struct, gc=False):
 
 
 _ABORTED = ("abort", "server_interrupted")
+_LIMITS = ("length", "max_tokens", "model_length")
+# A pasted stream that lacks its last chunk gets `unknown`.
+_MAY_FOLLOW_A_CALL = (None, "tool_calls", "function_call", "content_filter", "repetition", "unknown", *_LIMITS)
 _CHUNKS = msgspec.json.Decoder(_Chunk, strict=False)
 _IDENTITY = msgspec.json.Decoder(_Identity)
 _OLLAMA_LINES = msgspec.json.Decoder(_OllamaLine)
@@ -99,9 +87,12 @@ def assemble_chat(payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
     chunks, unreadable = decode_events(payloads, _CHUNKS)
     for identity in decode_events(payloads[:1], _IDENTITY)[0][:1]:
         reply.id, reply.model = identity.id, identity.model
-    if chunks and chunks[0].choices is None and (lines := decode_events(payloads, _OLLAMA_LINES)[0]):
-        chunks, reply.streamed = list(map(_as_chunk, lines)), len(lines) > 1 or not lines[0].done
-    message = _Message(reply)
+    lines = decode_events(payloads, _OLLAMA_LINES)[0] if chunks and chunks[0].choices is None else []
+    if lines:
+        errors = [chunk for chunk in chunks if chunk.error]
+        chunks, reply.streamed = [*map(_as_chunk, lines), *errors], len(lines) > 1 or not lines[0].done
+    is_one_message = len(chunks) == 1 and any(choice.message for choice in chunks[0].choices or ())
+    message = _Message(reply, in_deltas=reply.streamed and not is_one_message)
     for chunk in chunks:
         if chunk.usage or chunk.error or chunk.prompt_token_ids or chunk.sglext or not chunk.choices:
             _read_envelope(chunk, reply)
@@ -109,12 +100,25 @@ def assemble_chat(payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
             if not choice.index:
                 message.add(choice)
     message.close()
-    reply.truncated = reply.finish_reason in ("length", "max_tokens", "model_length")
-    if reply.finish_reason == "error":
+    _read_finish_reason(reply)
+    if lines or message.is_of_the_older_form:
+        # These forms have no ids, indexes or types.
+        reply.shape_faults = []
+    has_end = reply.finish_reason is not None if reply.streamed else any(chunk.choices is not None for chunk in chunks)
+    return has_end and reply.cut is None, unreadable
+
+
+def _read_finish_reason(reply: Reply) -> None:
+    reason = reply.finish_reason
+    reply.truncated = reason in _LIMITS
+    if reason == "error":
         reply.error = reply.error or "the server gave the finish reason `error`"
-    if reply.streamed:
-        return reply.finish_reason not in (None, *_ABORTED), unreadable
-    return any(chunk.choices is not None for chunk in chunks) and reply.finish_reason not in _ABORTED, unreadable
+    elif reason in _ABORTED:
+        reply.cut = ABORTED
+    elif reason == "repetition":
+        reply.stop_reason = None  # vLLM puts a word of its own here, which is no stop string
+    elif reason not in _MAY_FOLLOW_A_CALL and any(call.name for call in reply.calls):
+        reply.note(ShapeFault.STOP_AFTER_CALL if reason == "stop" else ShapeFault.UNKNOWN_FINISH_REASON)
 
 
 def _as_chunk(line: _OllamaLine) -> _Chunk:
@@ -145,17 +149,18 @@ def _keep_prompt(ids: msgspec.Raw, reply: Reply) -> None:
 class _Message:
     """Collects the deltas of the first choice."""
 
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
+    def __init__(self, reply: Reply, *, in_deltas: bool) -> None:
+        self._reply, self._in_deltas = reply, in_deltas
         self._reasoning: list[str] = []
         self._text: list[str] = []
         self._token_ids: list[int] = []
-        self._arguments: list[list[str]] = []
-        self._position_of_index: dict[int | None, int] = {}
+        self._calls = CallCollector(reply, in_deltas=in_deltas)
+        self.is_of_the_older_form = False
+        """Its call came as `function_call`."""
 
     def add(self, choice: _Choice) -> None:
         reply = self._reply
-        if delta := choice.delta or choice.message:
+        if delta := (choice.delta or choice.message) if self._in_deltas else (choice.message or choice.delta):
             self._add_delta(delta)
         elif choice.text:
             self._text.append(choice.text)
@@ -174,15 +179,14 @@ class _Message:
         reply = self._reply
         reply.reasoning, reply.text = "".join(self._reasoning), "".join(self._text)
         reply.token_ids = self._token_ids or reply.token_ids or None
-        for call, pieces in zip(reply.calls, self._arguments, strict=True):
-            call.arguments = "".join(pieces)
+        self._calls.close()
         if not reply.streamed:
             reply.delta_sizes = []
 
     def _add_delta(self, delta: _Delta) -> None:
         # Some servers send the same reasoning under several names.
         if reasoning := delta.reasoning_content or delta.reasoning:
-            self._reasoning.append(reasoning)
+            self._reasoning.append(reasoning if isinstance(reasoning, str) else text_in(reasoning))
             self._reply.reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
         elif parts := delta.reasoning_details or delta.thinking:
             self._reasoning.append(text_in(parts))
@@ -191,32 +195,16 @@ class _Message:
                 self._text.append(content)
             else:
                 self._add_parts(content)
-        for call in delta.tool_calls or ():
-            self._add_call(call)
-        if delta.function_call and not delta.tool_calls:
-            self._add_call(_CallDelta(0, None, delta.function_call))
+        if delta.tool_calls:
+            for call in delta.tool_calls:
+                self._calls.add(call)
+        elif (function := delta.function_call) and (function.name or function.arguments):
+            self.is_of_the_older_form = True
+            self._calls.add(CallDelta(index=0, function=function))
+        if delta.role and delta.role != "assistant":
+            self._reply.note(Quirk.WRONG_ROLE)
 
     def _add_parts(self, parts: list[Any]) -> None:
         for part in parts:
             is_thought = isinstance(part, dict) and part.get("type") in ("thinking", "reasoning")
             (self._reasoning if is_thought else self._text).append(text_in(part))
-
-    def _add_call(self, delta: _CallDelta) -> None:
-        calls, function = self._reply.calls, delta.function or _Function()
-        if delta.custom:
-            function = _Function(delta.custom.name, delta.custom.input)
-        call_id, name = str(delta.id or ""), function.name or ""
-        arrives_whole = not self._reply.streamed or (name and isinstance(function.arguments, dict))
-        position = None if arrives_whole else self._position_of_index.get(delta.index)
-        # Some servers give every call index 0, or none. A new id with a name then starts a new call.
-        if position is None or (name and call_id and calls[position].name and calls[position].id not in ("", call_id)):
-            position = self._position_of_index[delta.index] = len(calls)
-            calls.append(FreeformCall() if delta.custom else ReceivedCall())
-            self._arguments.append([])
-        call = calls[position]
-        call.id = call.id or call_id
-        if name != call.name:
-            call.name += name
-        if (arguments := function.arguments) is not None:
-            as_text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
-            self._arguments[position].append(as_text)

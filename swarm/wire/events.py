@@ -13,6 +13,12 @@ from swarm.wire.sse import DONE
 
 T = TypeVar("T")
 
+# Until the deltas are joined, a character for private use stands in for each half of a surrogate pair.
+_STAND_INS = {half: half - 0xD800 + 0x10F000 for half in range(0xD800, 0xE000)}
+_HALVES = {stand_in: half for half, stand_in in _STAND_INS.items()}
+_LONE_HALF = re.compile(rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|[c-fC-F](?<!\\u[dD][89abAB]..\\u..))")
+
+_KEYS_OF_WORDS = ("text", "thinking", "summary", "refusal", "content")
 _STATUS_OF_TYPE = {
     "rate_limit": 429,
     "overloaded": 529,
@@ -38,10 +44,35 @@ def decode_events(payloads: list[bytes], decoder: msgspec.json.Decoder[T]) -> tu
             try:
                 # The standard parser takes NaN and half a surrogate pair, which msgspec refuses.
                 parsed = json.loads(document, parse_constant=lambda _: None, strict=False)
-                events.append(decoder.decode(json.dumps(parsed, ensure_ascii=False).encode(errors="replace")))
+                events.append(decoder.decode(json.dumps(parsed, ensure_ascii=False).translate(_STAND_INS)))
             except (ValueError, msgspec.DecodeError, RecursionError):
                 unreadable += 1
     return events, unreadable
+
+
+def join_surrogates(reply: Reply, body: bytes) -> None:
+    """Join each pair that two deltas split. A lone half is U+FFFD in text, and stays in arguments as its escape."""
+    if not _LONE_HALF.search(body):
+        return
+    reply.reasoning, reply.text = _joined(reply.reasoning, "replace"), _joined(reply.text, "replace")
+    reply.final_text = reply.final_text and _joined(reply.final_text, "replace")
+    for call in chain(reply.calls, *reply.other_accounts.values()):
+        call.arguments = _joined(call.arguments, "surrogatepass").encode(errors="backslashreplace").decode()
+
+
+def _joined(text: str, lone_half: str) -> str:
+    return text.translate(_HALVES).encode("utf-16", "surrogatepass").decode("utf-16", lone_half)
+
+
+def as_text(arguments: Any) -> str:
+    """Arguments as a string, however they came."""
+    return (
+        arguments
+        if isinstance(arguments, str)
+        else ""
+        if arguments is None
+        else msgspec.json.encode(arguments).decode()
+    )
 
 
 def error_message(error: Any) -> str:
@@ -76,9 +107,7 @@ def text_in(part: Any, depth: int = 8) -> str:
     if isinstance(part, list) and depth:
         return "".join(text_in(inner, depth - 1) for inner in part)
     if isinstance(part, dict) and depth:
-        return text_in(
-            part.get("text") or part.get("thinking") or part.get("summary") or part.get("refusal"), depth - 1
-        )
+        return text_in(next(filter(None, map(part.get, _KEYS_OF_WORDS)), None), depth - 1)
     return part if isinstance(part, str) else ""
 
 

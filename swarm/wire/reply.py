@@ -1,10 +1,49 @@
 """What a client makes of a reply, whichever API carried it."""
 
+import json
+from enum import StrEnum
 from typing import Any, ClassVar
 
 import msgspec
 
 from swarm.wire.exchange import CLIENT_LEFT
+
+ABORTED = "the server aborted it"
+NAMESPACE_JOINTS = ("__", ".", "")
+
+
+class ShapeFault(StrEnum):
+    """A breach of an API's rules on which the openai, anthropic or Vercel SDK fails, or which it misreads."""
+
+    NO_INDEX = "A call's delta has no index."
+    SHARED_INDEX = "A call has an index that is already in use."
+    INDEX_GAP = "A call's index skips a number."
+    NO_ID = "A call has no id."
+    SHARED_ID = "Two calls share an id."
+    CHANGED_ID = "A call's id changes within the stream."
+    CHANGED_FINAL_ID = "The final response gives a call another id than the stream did."
+    NO_TYPE = "A call has no type, or a wrong one."
+    NO_FUNCTION = "A call's delta has no `function`."
+    REPEATED_NAME = "A call's name comes in more than one delta."
+    REPEATED_ARGUMENTS = "A call's last delta repeats the arguments that were already sent."
+    ARGUMENTS_NOT_A_STRING = "A call's arguments are not a string."
+    INPUT_NOT_AN_OBJECT = "A call's input is not an object."
+    WRONG_BLOCK = "A delta goes to another call or block than its own."
+    NOT_OPENED = "A call lacks the event that opens it."
+    NOT_CLOSED = "A call lacks the event that closes it."
+    STOP_AFTER_CALL = "The reply holds a call, but its finish reason says that it simply ended."
+    UNKNOWN_FINISH_REASON = "The reply holds a call, and its finish reason is not one of the API's."
+
+
+class Quirk(StrEnum):
+    """A departure that only some clients refuse, or that trimming a saved reply can cause. It is no symptom."""
+
+    WRONG_ROLE = "The role is not `assistant`."
+    LATE_NAME = "A call's first delta lacks its name, or a part of it."
+    NO_ITEM_ID = "A call's item has no `id`."
+    NO_START = "The stream lacks its opening event."
+    NO_EVENT_NAMES = "The events have no `event:` line."
+    NO_USAGE = "An event lacks its `usage`."
 
 
 class ReceivedCall(msgspec.Struct):
@@ -13,7 +52,14 @@ class ReceivedCall(msgspec.Struct):
     id: str = ""
     name: str = ""
     arguments: str = ""
+    namespace: str = ""
+    """On the Responses API, the group that its tool was declared in."""
     freeform: ClassVar[bool] = False
+
+    @property
+    def names(self) -> list[str]:
+        """How a model may have written its name, the most exact way first."""
+        return [*(self.namespace + joint + self.name for joint in NAMESPACE_JOINTS if self.namespace), self.name]
 
 
 class FreeformCall(ReceivedCall):
@@ -78,9 +124,20 @@ class Reply(msgspec.Struct, kw_only=True):
     """The text according to a Responses stream's final response."""
     unknown_items: list[str] = []
     """The types of output that swarm cannot read. They may be the answer."""
+    shape_faults: list[ShapeFault] = []
+    """`calls` holds the one sensible reading in spite of them."""
+    quirks: list[Quirk] = []
+    pending: bool = False
+    """A background response that is queued or under way. It has no outcome yet."""
     streamed: bool = False
     id: str | None = None
     model: str | None = None
+
+    def note(self, flaw: ShapeFault | Quirk) -> None:
+        """Add it to its list, once."""
+        noted: list[Any] = self.shape_faults if isinstance(flaw, ShapeFault) else self.quirks
+        if flaw not in noted:
+            noted.append(flaw)
 
     @property
     def client_left(self) -> bool:
@@ -122,4 +179,13 @@ def parse_arguments(arguments: str) -> dict[str, Any] | None:
     try:
         return msgspec.json.decode(arguments, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return _with_halves_replaced(arguments) if "\\ud" in arguments.lower() else None
+
+
+def _with_halves_replaced(arguments: str) -> dict[str, Any] | None:
+    """Clients take half a surrogate pair, and msgspec does not."""
+    try:
+        whole = json.dumps(json.loads(arguments), ensure_ascii=False).encode("utf-16", "surrogatepass")
+        return msgspec.json.decode(whole.decode("utf-16", "replace"), type=dict[str, Any])
+    except (ValueError, msgspec.DecodeError, RecursionError):
         return None

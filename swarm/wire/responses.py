@@ -4,6 +4,7 @@ A stream tells each call three times: in argument deltas, in its finished item a
 They can disagree, so all three are kept. The finished items count as what the client received.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -11,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from swarm.wire.events import decode_events, note_error, text_in
-from swarm.wire.reply import FreeformCall, ReceivedCall, Reply, Usage
+from swarm.wire.events import as_text, decode_events, note_error, text_in
+from swarm.wire.reply import ABORTED, FreeformCall, Quirk, ReceivedCall, Reply, ShapeFault, Usage
 
 
 class _Item(msgspec.Struct, gc=False):
@@ -22,6 +23,7 @@ class _Item(msgspec.Struct, gc=False):
     id: str | None = None
     call_id: Any = None
     name: Any = None
+    namespace: Any = None
     arguments: Any = None
     input: Any = None
     action: Any = None
@@ -30,21 +32,25 @@ class _Item(msgspec.Struct, gc=False):
     summary: Any = None
 
     @property
+    def kind(self) -> str:
+        """An item without a type is a call if it has a name and arguments."""
+        return "function_call" if not self.type and self.name and self.arguments is not None else self.type
+
+    @property
     def is_call(self) -> bool:
-        return self.type.endswith("_call") or self.type == "mcp_approval_request"
+        return self.kind.endswith("_call") or self.type == "mcp_approval_request"
 
     @property
     def words(self) -> str:
         if not self.is_call:
             return text_in(self.content or self.summary)
-        given = self.arguments or self.input or self.action or self.operation or self.arguments
-        return given if isinstance(given, str) else "" if given is None else msgspec.json.encode(given).decode()
+        return as_text(self.arguments or self.input or self.action or self.operation or self.arguments)
 
     def as_call(self, arguments: str) -> ReceivedCall:
-        call_id, name = str(self.call_id or ""), str(self.name or "")
-        if self.type == "function_call":
-            return ReceivedCall(call_id, name, arguments)
-        return FreeformCall(call_id, name or self.type.removesuffix("_call"), arguments)
+        call_id, name, namespace = (str(part or "") for part in (self.call_id, self.name, self.namespace))
+        if self.kind == "function_call":
+            return ReceivedCall(call_id, name, arguments, namespace)
+        return FreeformCall(call_id, name or self.type.removesuffix("_call"), arguments, namespace)
 
 
 class _TokenDetails(msgspec.Struct, gc=False):
@@ -65,6 +71,7 @@ class _Response(msgspec.Struct, gc=False):
     id: str | None = None
     model: str | None = None
     status: str | None = None
+    background: Any = None
     output: list[_Item] | None = None
     incomplete_details: dict[str, Any] | None = None
     usage: _Usage | None = None
@@ -101,13 +108,15 @@ class _StreamedItem:
 _EVENTS = msgspec.json.Decoder(_Event, strict=False)
 _RESPONSE = msgspec.json.Decoder(_Response, strict=False)
 _TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_ITEM_ADDED, _ITEM_DONE = "response.output_item.added", "response.output_item.done"
+_ARGUMENTS_DELTA = "response.function_call_arguments.delta"
 _ITEM_OF_DELTA = {
     "response.output_text.delta": "message",
     "response.refusal.delta": "message",
     "response.reasoning.delta": "reasoning",
     "response.reasoning_text.delta": "reasoning",
     "response.reasoning_summary_text.delta": "reasoning",
-    "response.function_call_arguments.delta": "function_call",
+    _ARGUMENTS_DELTA: "function_call",
     "response.custom_tool_call_input.delta": "custom_tool_call",
 }
 
@@ -121,7 +130,12 @@ def assemble_responses(payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
     for response in responses[:1]:
         _read_ending(response, reply)
         reply.reasoning, reply.text, reply.calls = _contents([(item, item.words) for item in response.output or ()])
-        return response.output is not None and response.status not in ("cancelled", "in_progress"), unreadable
+        _check_items(response.output or [], reply)
+        reply.pending = response.status in ("queued", "in_progress") and response.background is not False
+        if response.status == "cancelled":
+            reply.cut = ABORTED
+        has_ended = response.output is not None and response.status not in ("cancelled", "queued", "in_progress")
+        return has_ended or reply.pending, unreadable
     return False, unreadable
 
 
@@ -137,6 +151,8 @@ def _assemble_stream(events: list[_Event], reply: Reply) -> bool:
                 final.status = final.status or event.type.removeprefix("response.")
     streamed = _streamed_items(events)
     _note_unknown([entry.item for entry in streamed], reply)
+    _check_items([entry.item for entry in streamed], reply)
+    _check_events(events, reply)
     reply.reasoning, reply.text, reply.calls = _contents([(entry.item, entry.words) for entry in streamed])
     reply.other_accounts["argument deltas"] = _contents(
         [(entry.item, "".join(entry.deltas) or entry.words) for entry in streamed]
@@ -149,7 +165,63 @@ def _assemble_stream(events: list[_Event], reply: Reply) -> bool:
         reasoning, reply.final_text, calls = _contents([(item, item.words) for item in final.output])
         reply.other_accounts["final response"] = calls
         reply.reasoning = reply.reasoning or reasoning
+        if len(calls) == len(reply.calls) and any(map(_has_another_id, reply.calls, calls)):
+            reply.note(ShapeFault.CHANGED_FINAL_ID)
     return True
+
+
+def _has_another_id(streamed: ReceivedCall, final: ReceivedCall) -> bool:
+    # An id that Kimi wrote itself is the one that its history needs, so a server does well to end with it.
+    is_the_models_own = re.fullmatch(rf"(?:functions\.)?{re.escape(final.name)}:\d+", final.id)
+    return streamed.name == final.name and final.id != streamed.id and not (final.freeform or is_the_models_own)
+
+
+def _check_items(items: list[_Item], reply: Reply) -> None:
+    for item in items:
+        if item.kind != "function_call" or not item.name:
+            continue
+        if not item.call_id:
+            reply.note(ShapeFault.NO_ID)
+        if not item.type:
+            reply.note(ShapeFault.NO_TYPE)
+        if not isinstance(item.arguments, str | None):
+            reply.note(ShapeFault.ARGUMENTS_NOT_A_STRING)
+        if not item.id:
+            reply.note(Quirk.NO_ITEM_ID)
+
+
+def _check_events(events: list[_Event], reply: Reply) -> None:
+    """Follow the calls as the SDKs do, by `output_index` alone."""
+    if events and events[0].type != "response.created":
+        reply.note(Quirk.NO_START)
+    opened: dict[int | None, _Item] = {}
+    unfinished: set[int | None] = set()
+    for event in events:
+        index, item = event.output_index, event.item
+        if event.type == _ARGUMENTS_DELTA or (item and item.kind == "function_call"):
+            if fault := _fault_of_a_call_event(event, opened.get(index)):
+                reply.note(fault)
+            (unfinished.discard if event.type == _ITEM_DONE else unfinished.add)(index)
+        elif event.delta and event.type in _ITEM_OF_DELTA and index in unfinished and index is not None:
+            reply.note(ShapeFault.WRONG_BLOCK)
+        if item and event.type == _ITEM_ADDED:
+            opened[index] = item
+    if unfinished:
+        reply.note(ShapeFault.NOT_CLOSED)
+
+
+def _fault_of_a_call_event(event: _Event, opened: _Item | None) -> ShapeFault | None:
+    """`opened` is the item that was added at the event's index."""
+    if event.output_index is None:
+        return ShapeFault.NO_INDEX
+    if event.type == _ITEM_ADDED:
+        return ShapeFault.SHARED_INDEX if opened else None
+    if opened is None:
+        return ShapeFault.NOT_OPENED
+    if opened.kind != "function_call":
+        return ShapeFault.WRONG_BLOCK
+    has_changed = event.item and opened.call_id and event.item.call_id != opened.call_id
+    return ShapeFault.CHANGED_ID if has_changed else None
 
 
 def _streamed_items(events: list[_Event]) -> list[_StreamedItem]:
@@ -157,7 +229,7 @@ def _streamed_items(events: list[_Event]) -> list[_StreamedItem]:
     by_key: dict[tuple[str, str | int | None], _StreamedItem] = {}
     latest: dict[str, _StreamedItem] = {}
     for event in events:
-        kind = event.item.type if event.item else _ITEM_OF_DELTA.get(event.type)
+        kind = event.item.kind if event.item else _ITEM_OF_DELTA.get(event.type)
         if kind is None:
             continue
         item_id = event.item.id if event.item else event.item_id
@@ -165,11 +237,11 @@ def _streamed_items(events: list[_Event]) -> list[_StreamedItem]:
         # vLLM 0.19.1 can finish its reasoning under the id of the next item.
         if entry is None and event.item and kind == "reasoning":
             entry = latest.get(kind)
-        if entry is None or event.type == "response.output_item.added" or (event.item and entry.finished):
+        if entry is None or event.type == _ITEM_ADDED or (event.item and entry.finished):
             entry = _StreamedItem(event.item or _Item(kind))
             items.append(entry)
             by_key[kind, item_id or event.output_index] = by_key[kind, event.output_index] = latest[kind] = entry
-        if event.item and event.type == "response.output_item.done":
+        if event.item and event.type == _ITEM_DONE:
             entry.item, entry.finished = event.item, True
         elif isinstance(event.delta, str):
             entry.deltas.append(event.delta)

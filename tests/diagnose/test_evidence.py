@@ -39,7 +39,7 @@ CASES = {
         CODER_READ + END,
         seen(model="Qwen3-Coder", reasoning="", calls=[ReceivedCall("", "Read", '{"lines": "3"}')]),
         {"terms": RequestTerms(tools={"Read": SCHEMA | {"required": []}})},
-        "broken_call unknown",
+        "broken_call wrong_argument_types",
     ),
     "a tag that the model meant": (
         k2((GOOD[0], '{"path": "a</parameter>"}')),
@@ -142,7 +142,7 @@ def test_transport_is_blamed_only_for_a_fault_of_transport(body, status, expecte
 def test_the_strict_check_refuses_what_the_lenient_one_passes():
     for value, schema in [("a", {"type": "str"}), ({"path": "a", "lines": None}, SCHEMA)]:
         assert (misfit(value, schema), fits(value, schema)) == (None, False)
-    assert misfit([{"path": "a"}, {}], {"items": SCHEMA}).clause == "`1` lacks `path`"
+    assert misfit([{"path": "a"}, {}], {"items": SCHEMA}) == "`1` lacks `path`"
 
 
 def test_a_summary_leads_with_the_verdict(tmp_path):

@@ -36,7 +36,10 @@ BAR = "\uff5c"
 
 
 def capture(text=None, *, reasoning=THOUGHT, calls=(), finish=None, used=50, ask="What is the weather?", **request):
-    tool_calls = [{"id": "call_1", "function": {"name": name, "arguments": arguments}} for name, arguments in calls]
+    tool_calls = [
+        {"id": f"call_{number}", "type": "function", "function": {"name": name, "arguments": arguments}}
+        for number, (name, arguments) in enumerate(calls)
+    ]
     message = {"role": "assistant", "content": text, "reasoning": reasoning, "tool_calls": tool_calls}
     choice = {"message": message, "finish_reason": finish or ("tool_calls" if calls else "stop")}
     reply = {"model": "served", "choices": [choice], "usage": {"completion_tokens": used}}
@@ -195,21 +198,28 @@ CASES = {
         "a call whose tools were not saved": call(CITY, "other", tools=None),
     },
     "leaked_marker unknown": {
-        "the close of the thinking": capture(f"{THOUGHT}</think>It is cold.", reasoning=None),
         "beside a quoted one": capture("It ends with `</think>`.<|im_end|>"),
         "after a lone backtick": capture("A ` is a backtick.\n\n</think>\n\nSo is `."),
         "in a fence that is never closed": capture("```python\nprint(1)\n<|im_end|>"),
         "Gemma 4's channel (vllm-project/vllm 57231)": capture("<|channel>thought\n<channel|>It is cold."),
         "its bare header (vllm-project/vllm 39885)": capture(f"thought\n{THOUGHT}", reasoning=None),
         "gpt-oss without its tokens": capture(f"analysis{THOUGHT}assistantfinalIt is cold.", reasoning=None),
-        "Mistral's thinking": capture(f"[THINK]{THOUGHT}[/THINK]It is cold.", reasoning=None),
         "Mistral's end": capture("It is cold.</s>"),
         "MiniMax's end (waybarrios/vllm-mlx 98)": capture("It is cold.[e~["),
         "half a call": capture("<tool_call>\n<function=forecast>\n<parameter=city>\nOs"),
         "a call that is not JSON": capture('<tool_call>{"name": "forecast", "arguments": {"city": }</tool_call>'),
         "the rest of a call that arrived": capture(f"</{BAR}DSML{BAR}invoke>", calls=[("forecast", CITY)]),
     },
+    "leaked_marker parser_leak": {
+        "the close of the thinking": capture(f"{THOUGHT}</think>It is cold.", reasoning=None),
+        "Mistral's thinking": capture(f"[THINK]{THOUGHT}[/THINK]It is cold.", reasoning=None),
+    },
+    "broken_call wrong_argument_types": {
+        "a list as a string (MoonshotAI/kimi-cli 2513)": call({"city": "Oslo", "hours": "[]"}),
+        "encoded twice (vllm-project/vllm 54964)": call(json.dumps(CITY)),
+    },
     "broken_call parser_leak": {
+        "a newline in the name (ml-explore/mlx-lm 1756)": call(CITY, "forecast\n"),
         "a channel in the name (vllm-project/vllm 32587)": call(CITY, "forecast<|channel|>commentary"),
         "the same, with no tools saved": call(CITY, "forecast<|channel|>json", tools=None),
         "a tag in the name (fw-ai-external/python-sdk 119)": call("{}", "clock</arg_value>"),
@@ -220,14 +230,11 @@ CASES = {
     },
     "broken_call unknown": {
         "a tool that was not offered": call(CITY, "weather"),
-        "a newline in the name (ml-explore/mlx-lm 1756)": call(CITY, "forecast\n"),
         "a call when calls are forbidden (waybarrios/vllm-mlx 162)": call(CITY, tool_choice="none"),
         "no arguments, though one is required": call(""),
         "a required key is missing": call({"days": 2}),
         "a nested one": call({"city": "Oslo", "hours": [{}]}),
-        "a list as a string (MoonshotAI/kimi-cli 2513)": call({"city": "Oslo", "hours": "[]"}),
         "a value outside its enum": call({"city": "Oslo", "unit": "K"}),
-        "encoded twice (vllm-project/vllm 54964)": call(json.dumps(CITY)),
         "sent twice (simonw/llm 1130)": call(CITY * 2),
         "an early call, in a reply at the limit": capture(calls=[("forecast", "{"), ("forecast", CITY)], used=LIMIT),
     },

@@ -45,7 +45,10 @@ REPORTS = {
     ),
     "sgl-project/sglang 3797: no content beside a call whose id is a digit": (
         unary(
-            {"content": None, "tool_calls": [{"id": "0", "function": {"name": "Read", "arguments": "{}"}}]},
+            {
+                "content": None,
+                "tool_calls": [{"id": "0", "type": "function", "function": {"name": "Read", "arguments": "{}"}}],
+            },
             finish_reason="tool_calls",
         ),
         "ok none",

@@ -73,8 +73,7 @@ def test_a_fraction_for_a_string_is_a_wrong_type_though_it_cannot_be_mended():
     ],
 )
 def test_the_whole_schema_counts(value, schema, clause):
-    found = misfit({"x": value}, tool(schema))
-    assert (found and found.clause) == clause
+    assert misfit({"x": value}, tool(schema)) == clause
     assert fits({"x": value}, tool(schema)) == (clause is None)
 
 

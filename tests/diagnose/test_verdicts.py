@@ -179,6 +179,11 @@ HISTORIES = {
         "ok none",
     ),
     "Qwen empty call": (f"{THOUGHT}</think><tool_call></tool_call>{END}", seen(), "think_only unknown"),
+    "Qwen call that is not JSON": (
+        f"{THOUGHT}</think><tool_call>{{\"name': 'Read'}}</tool_call>{END}",
+        seen(model="Qwen3-8B"),
+        "think_only model_bad_arguments",
+    ),
     "Qwen opener as a word": (f"{THOUGHT} <tool_call> is next.{END}", seen(), "think_only unknown"),
     "Qwen dropped call": (f"<think>{THOUGHT}</think>{QWEN_READ}{END}", seen(), "think_only parser_dropped"),
     "Qwen call in thinking": (QWEN_READ + END, seen(reasoning=QWEN_READ), "think_only call_in_reasoning"),

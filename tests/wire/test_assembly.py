@@ -83,7 +83,7 @@ def test_invalid_utf8_and_half_a_surrogate_pair_are_replaced():
     reply = reply_of(
         [chunk({"content": "a@"}).replace(b"@", b"\xff"), chunk({"content": "\ud83d"}), *chat_events(text="b")]
     )
-    assert (reply.text, reply.error) == ("a\ufffd?b", None)
+    assert (reply.text, reply.error) == ("a\ufffd\ufffdb", None)
 
 
 @pytest.mark.parametrize(
