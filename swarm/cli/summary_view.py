@@ -25,7 +25,9 @@ def show_summary(summary: Summary) -> None:
     _show_verdict(summary)
     if agents := summary.agents_completed + summary.agents_failed:
         show(f"Agents lost: {summary.agents_failed} of {agents}")
-    if summary.first_failures or summary.first_attempts > 1:
+    if tasks := summary.tasks.total():
+        show(f"{summary.tasks[True]} of {counted(tasks, 'task')} solved, judged from the files and the answers.")
+    if summary.attempts > 1 and summary.first_attempts:
         counts = f"{summary.first_failures:,} of {counted(summary.first_attempts, 'first attempt')}"
         show(f"Think-only stops: {counts} ({summary.failure_rate:.1%})")
     if summary.infrastructure_failures:

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -82,14 +83,22 @@ def _untyped_content(arguments: str) -> str:
     """One spelling, whatever types a server gave to values that were written as text."""
     if (values := parse_arguments(arguments)) is None:
         return _content(arguments)
-    texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
-    return json.dumps({key: _untyped_value(text) for key, text in texts.items()}, sort_keys=True)
+    try:
+        return json.dumps(_untyped(values), sort_keys=True)
+    except RecursionError:
+        return arguments
 
 
-def _untyped_value(text: str) -> str:
+def _untyped(value: Any) -> Any:
     """White space counts, except for a line break on both sides, and the one blank that decoding may add."""
-    if not (bare := text.strip()):
-        return ""
+    if isinstance(value, dict):
+        return {key: _untyped(member) for key, member in value.items()} or ""
+    if isinstance(value, list):
+        return list(map(_untyped, value)) or ""
+    text = value if isinstance(value, str) else json.dumps(value)
+    bare = text.strip()
+    if bare.startswith(("{", "[")) and (nested := parse_arguments(f'{{"value": {bare}}}')):
+        return _untyped(nested["value"])
     if text.startswith("\n") and text.endswith("\n"):
         text = text.strip("\n")
-    return _CONSTANTS.get(bare.lower()) or _canonical(bare) or _LONE_BLANK.sub("", text)
+    return bare and (_CONSTANTS.get(bare.lower()) or _canonical(bare) or _LONE_BLANK.sub("", text))

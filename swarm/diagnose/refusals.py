@@ -41,6 +41,7 @@ _HISTORY_REFUSED = _any_of(
     r"no tool (?:output|call) found|function (?:call|response) turn|single tool.calls? at once|tool call with no",
     r"(?:reasoning_content|reasoning_text|thinking|thought_signature)\b.{0,60}(?:missing|passed back)",
     r"missing.{0,20}(?:reasoning_content|thought_signature)",
+    r"more tool responses than|no tool calls but found|tool_calls (?:entries|of type)|invalid messages? (?:for|at|without)",
     r"without its required|invalid tool call arguments|tool call arguments as JSON|invalid message (?:content|format)",
     r"\b(?:messages|input)(?:\[\d+\]|\.\d+)|ChatRequest\.messages",
     r"(?:function|tool.?calls?)\W{1,2}arguments\b.{0,60}(?:JSON|must)",
@@ -63,7 +64,7 @@ _PARSER_FAILED = _any_of(
     r"XML syntax error|failed to parse input at pos|invalid diff|tool_use_failed|failed to call a function",
     r"unexpected tokens remaining in message header|unexpected token \d+ while expecting|tool call validation failed",
 )
-_FIELD = re.compile(r"""["']loc["']: ?[(\[](?:["']body["'], ?)?["'](\w+)["'](, ?\d)?""")
+_FIELD = re.compile(r"""["']loc["']: ?[(\[](?:["']body["'], ?)?["'](\w+)["'](, ?[^ )])?""")
 # Servers quote the request or the output, which can hold any words.
 _QUOTATION = re.compile(r"""(?:["']input["']:|input_value=|raw=|at pos \d+:).*""", re.DOTALL)
 
@@ -83,7 +84,7 @@ def cause_of_error(error: ServerError) -> Cause:
         return "transport"
     if error.status in _NOT_ABOUT_THE_BODY:
         return "request_refused"
-    if field := _FIELD.search(error.message):
+    if (error.status or 400) < 500 and (field := _FIELD.search(error.message)):
         return "history_refused" if field[1] in ("messages", "input") and field[2] else "request_refused"
     words = f"{error.labels} {_QUOTATION.sub('at pos', error.message)}"
     if _PARSER_FAILED.search(words):

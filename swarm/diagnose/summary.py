@@ -80,6 +80,8 @@ class Summary:
     agents_completed: int = 0
     """Sub-agents only, like `agents_failed`."""
     agents_failed: int = 0
+    tasks: Counter[bool] = field(default_factory=Counter)
+    """By whether they were solved, where that was judged."""
     example: JudgedAttempt | None = None
     """The failure that best shows the trouble."""
     example_number: int | None = None
@@ -113,6 +115,8 @@ class Summary:
         for outcome in outcomes:
             if outcome.lead:
                 continue
+            if outcome.solved is not None:
+                self.tasks[outcome.solved] += 1
             if outcome.completed:
                 self.agents_completed += 1
             else:
@@ -180,6 +184,7 @@ class Summary:
             "outcomes": vars(self.outcomes) | {"repairs": dict(self.outcomes.repairs)},
             "main_cause": self.main_cause,
             "agents": {"completed": self.agents_completed, "failed": self.agents_failed},
+            "tasks": {"solved": self.tasks[True], "unsolved": self.tasks[False]},
             "first_attempts": {
                 "requests": self.first_attempts,
                 "failures": self.first_failures,

@@ -193,7 +193,9 @@ def _check_items(items: list[_Item], reply: Reply) -> None:
 def _check_events(events: list[_Event], reply: Reply) -> None:
     """Follow the calls as the SDKs do, by `output_index` alone."""
     if events and events[0].type != "response.created":
+        # A stream that was resumed or trimmed lacks more than its start, through no fault of the server.
         reply.note(Quirk.NO_START)
+        return
     opened: dict[int | None, _Item] = {}
     unfinished: set[int | None] = set()
     for event in events:

@@ -20,6 +20,8 @@ ERRORS = {
         (400, "invalid tool call arguments"),
         (422, "[{'loc': ('body', 'messages', 2, 'reasoning'), 'input': 'the context length'}]"),
         (400, "messages.1: `tool_use` ids were found without `tool_result` blocks"),
+        (400, "[{'loc': ('body', 'input', 'str'), 'msg': 'Input should be a valid string'}]"),
+        (400, "More tool responses than tool calls"),
         (400, "Can only get item pairs from a mapping."),
     ],
     "context_full": [
@@ -48,6 +50,7 @@ ERRORS = {
         (500, "EngineCore encountered an issue."),
         (500, "Expecting value: line 1 column 1 (char 0)"),
         (500, "context deadline exceeded"),
+        (500, "[{'type': 'missing', 'loc': ('response', 'choices', 0)}]"),
         (502, "Bad Gateway"),
     ],
 }
