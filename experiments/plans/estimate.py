@@ -2,8 +2,8 @@
 
 from dataclasses import astuple, dataclass
 
+from experiments.plans.arms import PlannedArm
 from experiments.plans.plan import Plan
-from swarm.agents.settings import RunSettings
 
 # Means of the generated tasks in the lab, with no failures. A real model may take more steps, and thinks for longer.
 _STEPS = 7
@@ -27,20 +27,40 @@ class Cost:
         )
 
 
-def plan_cost(plan: Plan) -> Cost:
-    runs = [astuple(run_cost(arm.settings)) for arm in plan.arms]
+@dataclass(frozen=True)
+class RunSize:
+    """In tokens."""
+
+    shared: int
+    """The start that all prompts have in common."""
+    prompts: list[list[int]]
+    """The rest of each prompt, by agent."""
+    reply_limit: int
+    at_once: int
+
+    @property
+    def cost(self) -> Cost:
+        prompts = [self.shared + own for agent in self.prompts for own in agent]
+        return Cost(len(prompts), sum(prompts), len(prompts) * _TOKENS_GENERATED_IN_A_STEP)
+
+    @property
+    def largest_request(self) -> int:
+        return self.shared + max(map(max, self.prompts)) + self.reply_limit
+
+    @property
+    def held_at_once(self) -> int:
+        """The prompts of the agents that work at once, at their longest. A server's cache holds the start once."""
+        return self.shared + sum(sorted(map(max, self.prompts))[-self.at_once :])
+
+
+def run_size(arm: PlannedArm) -> RunSize:
+    settings, at_once = arm.settings, arm.described().concurrency or 1
+    steps = [settings.history_tokens + _TOKENS_ADDED_BY_A_STEP * step for step in range(_STEPS)][: settings.max_steps]
+    lead, limit = [_TOKENS_ADDED_BY_A_STEP], settings.resolved_profile().max_tokens or 0
+    return RunSize(max(settings.prefix_tokens, _SMALLEST_PREFIX), [*[steps] * settings.agents, lead], limit, at_once)
+
+
+def plan_cost(plan: Plan, *arms: PlannedArm) -> Cost:
+    """Of some arms, or else of all."""
+    runs = [astuple(run_size(arm).cost) for arm in arms or plan.arms]
     return Cost(*(plan.file.blocks * sum(column) for column in zip(*runs, strict=True)))
-
-
-def largest_request(settings: RunSettings) -> int:
-    """The prompt of an agent's last step, and the most that it may generate."""
-    history = settings.history_tokens + _TOKENS_ADDED_BY_A_STEP * (min(_STEPS, settings.max_steps) - 1)
-    return max(settings.prefix_tokens, _SMALLEST_PREFIX) + history + (settings.resolved_profile().max_tokens or 0)
-
-
-def run_cost(settings: RunSettings) -> Cost:
-    steps = min(_STEPS, settings.max_steps)
-    requests = settings.agents * steps + 1  # The lead makes one.
-    history = settings.history_tokens + _TOKENS_ADDED_BY_A_STEP * (steps - 1) // 2
-    prompt = max(settings.prefix_tokens, _SMALLEST_PREFIX) + history
-    return Cost(requests, requests * prompt, requests * _TOKENS_GENERATED_IN_A_STEP)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from analysis.experiment_folder import ExperimentFolder, FinishedRun
 from analysis.power import PlanPower, plan_power
-from experiments.plans.estimate import plan_cost, run_cost
+from experiments.plans.estimate import plan_cost, run_size
 from experiments.plans.plan import Plan
 from experiments.runner.checks.survey import run_preflight
 from experiments.runner.preparation import check_machine
@@ -27,10 +27,7 @@ _STYLES = {"ok": None, "warning": "yellow", "fails": "red"}
 def show_dry_run(plan: Plan, *, as_json: bool) -> None:
     """It contacts no server, and installs nothing."""
     blocks, power = plan.file.blocks, _power(plan)
-    costs = [run_cost(arm.settings) for arm in plan.arms]
-    columns = ("requests", "prompt_tokens", "generated_tokens")
-    figures = [{name: blocks * getattr(cost, name) for name in columns} for cost in costs]
-    total = {name: sum(row[name] for row in figures) for name in columns}
+    figures, total = [asdict(plan_cost(plan, arm)) for arm in plan.arms], asdict(plan_cost(plan))
     warnings = power.warnings
     try:
         check_machine(plan)
@@ -47,11 +44,11 @@ def show_dry_run(plan: Plan, *, as_json: bool) -> None:
         show("Baseline: " + ", ".join(f"{factor}={level}" for factor, level in levels.items()))
     show_table(
         _size(plan),
-        ("arm", "engine", *(name.replace("_", " ") for name in columns)),
+        ("arm", "engine", *(name.replace("_", " ") for name in total)),
         [*((arm.name, arm.engine, *row.values()) for arm, row in rows), ("total", "", *total.values())],
     )
     show("\nThese are estimates, without retries. A real model may take more steps, and think for far longer.")
-    for line in [*power.lines, *[SCRIPTED_NOTICE] * any(arm.scripted for arm, _ in rows)]:
+    for line in [*power.lines, SCRIPTED_NOTICE] if any(arm.scripted for arm, _ in rows) else power.lines:
         show(line)
     for warning in warnings:
         show(f"Warning: {warning}", style="yellow")
@@ -126,8 +123,8 @@ class ProgressView(Listener):
 
 
 def _power(plan: Plan) -> PlanPower:
-    baseline = plan.arms[0].settings
-    return plan_power(plan.design, run_cost(baseline).requests, baseline.agents)
+    baseline = plan.arms[0]
+    return plan_power(plan.design, run_size(baseline).cost.requests, baseline.settings.agents)
 
 
 def _size(plan: Plan) -> str:

@@ -2,7 +2,7 @@ import pytest
 
 from analysis.power import plan_power
 from experiments.plans.engines import FIXES
-from experiments.plans.estimate import run_cost
+from experiments.plans.estimate import run_size
 from experiments.plans.plan import Overrides, load_plan, shipped_plans
 from swarm.engines import UrlEngine
 from swarm.errors import UsageError
@@ -145,7 +145,7 @@ def test_an_endpoint_replaces_the_engine_unless_that_is_a_factor():
 @pytest.mark.parametrize("name", shipped_plans())
 def test_each_shipped_plan_can_reach_significance(name):
     plan = load_plan(name)
-    assert plan_power(plan.design, run_cost(plan.arms[0].settings).requests).warnings == []
+    assert plan_power(plan.design, run_size(plan.arms[0]).cost.requests).warnings == []
 
 
 def test_a_dry_run_prices_the_plan_and_touches_nothing(stand_in):

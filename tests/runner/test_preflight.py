@@ -96,7 +96,7 @@ def test_a_plan_installs_then_checks_then_fetches_then_starts(hub, stand_in, tmp
     engine = 'model = "org/model"\npackages = ["transformers<5"]\n'
     with pytest.raises(SwarmError, match="refuses it: unrecognized arguments: --typo"):
         run_experiment(load_plan(write_plan(tmp_path, f'{engine}flags = "--typo"')), tmp_path / "wrong")
-    assert (hub.downloads, starts(stand_in)) == ([], [])
+    assert (hub.downloads, starts(stand_in)) == (["config.json"], [])
     assert len(list(stand_in.glob("cache/engines/vllm-0.28.0-gpu-*/lib/*/*/transformers-4.0.dist-info"))) == 1
 
     plan = load_plan(write_plan(tmp_path, engine))
@@ -104,7 +104,7 @@ def test_a_plan_installs_then_checks_then_fetches_then_starts(hub, stand_in, tmp
 
     steps = ["Expect about 16 requests", "Fetched org/model", "Starting vLLM", "At this pace"]
     assert [step for line in news for step in steps if line.startswith(step)] == steps
-    assert sorted(hub.downloads) == ["config.json", "model.safetensors"]
+    assert [name for name in hub.downloads if name != "config.json"] == ["model.safetensors"]
     assert not find_model_files(plan.arms[0].engine, HubRequest()).missing
     # A finished experiment needs no free GPU to be reported again.
     write_nvidia_smi(stand_in, 4, used=(80000,))

@@ -96,6 +96,12 @@ def check_memory(
         yield fails("memory", f"{facts} Use more or larger GPUs.")
 
 
+def room_left(spec: GpuEngine, needs: GpuNeeds, cards: Sequence[GpuCard], size: float | None) -> float:
+    """The bytes that the weights leave on each GPU. 0 where that is not known."""
+    claimed = min((card.total_bytes or 0 for card in cards), default=0) * (needs.memory_share or 1)
+    return max(0, claimed - size / (spec.tensor_parallel * spec.pipeline_parallel)) if size else 0
+
+
 def weights_size(spec: GpuEngine, files: ModelFiles) -> float | None:
     """What the plan states wins, since weights may take less in memory than on disk."""
     return spec.weights_gb * 1e9 if spec.weights_gb else files.size

@@ -2,21 +2,13 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from experiments.plans.estimate import largest_request
+from experiments.plans.estimate import run_size
 from experiments.plans.plan import Plan
-from experiments.runner.checks import CheckResult, ManagedEngines, fails, merged, ok, warning
-from experiments.runner.checks.hardware import (
-    check_count,
-    check_disks,
-    check_driver,
-    check_memory,
-    check_names,
-    check_weights,
-    weights_size,
-)
+from experiments.runner.checks import CheckResult, ManagedEngines, fails, hardware, merged, ok, warning
+from experiments.runner.checks.kv_cache import check_kv_cache, read_config
 from experiments.runner.checks.serve_lines import by_parser, check_serve_lines
 from experiments.runner.checks.software import check_software
 from experiments.runner.pool import EngineSlots
@@ -110,15 +102,13 @@ def _check_models(plan: Plan, engines: ManagedEngines) -> Iterator[CheckResult]:
         except (MissingModelError, OSError) as error:
             yield fails("weights", str(error)).about(server)
         else:
-            yield check_weights(on_gpus[server], models[server]).about(server)
-    yield from check_disks(engines, models)
+            yield hardware.check_weights(on_gpus[server], models[server]).about(server)
+    yield from hardware.check_disks(engines, models)
     if on_gpus:
         yield from _check_gpus(plan, on_gpus, models)
 
 
-def _check_gpus(
-    plan: Plan, on_gpus: Mapping[str, GpuEngine], models: Mapping[str, ModelFiles]
-) -> Iterator[CheckResult]:
+def _check_gpus(plan: Plan, on_gpus: dict[str, GpuEngine], models: dict[str, ModelFiles]) -> Iterator[CheckResult]:
     try:
         cards, visible = gpu_cards(), visible_gpus()
     except SwarmError as error:
@@ -130,15 +120,18 @@ def _check_gpus(
         if pick_gpus(spec, visible) is not None:
             slots.take(server, spec)
             _, given = slots.held[server]
-        size = weights_size(spec, models.get(server, ModelFiles()))
+        files, own_cards = models.get(server, ModelFiles()), [card for card in cards if card.index in given]
+        size, runs = hardware.weights_size(spec, files), [run_size(arm) for arm in plan.arms if arm.server == server]
         found = [
-            *check_count(spec, visible),
-            *check_names(spec, needs, visible),
-            check_driver(spec, needs, cards),
-            *check_memory(spec, needs, [card for card in cards if card.index in given], size),
+            *hardware.check_count(spec, visible),
+            *hardware.check_names(spec, needs, visible),
+            hardware.check_driver(spec, needs, cards),
+            *hardware.check_memory(spec, needs, own_cards, size),
             *(warning("flags", caution) for caution in needs.cautions),
         ]
-        longest = max(largest_request(arm.settings) for arm in plan.arms if arm.server == server)
+        if room := hardware.room_left(spec, needs, own_cards, size):
+            found.append(check_kv_cache(spec, needs, read_config(spec, needs, files.cache), room, runs))
+        longest = max(run.largest_request for run in runs)
         if needs.context_tokens and longest > needs.context_tokens:
             facts = f"A prompt and its max_tokens come to about {longest:,}, in a context of {needs.context_tokens:,}."
             found.append(warning("context", f"{facts} The server may refuse such a request."))
