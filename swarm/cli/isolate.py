@@ -175,7 +175,7 @@ def _show(result: Isolation, example: JudgedAttempt | None, out: Path) -> None:
     show(f"Verdict: {conclusion.verdict}" + (f" ({conclusion.cure})" if conclusion.cure else ""), style="bold")
     show(Text(printable(conclusion.explanation)))
     if (table := tables.variants_table(result)).rows:
-        show_table(table.title, [column.replace("`", "") for column in table.columns], table.rows)
+        show_table(table.title, table.columns, table.rows)
     show()
     for line in (*tables.evidence(result), *tables.not_tested(result), tables.cost(result)):
         show(Text(printable(line)))

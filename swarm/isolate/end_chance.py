@@ -1,11 +1,12 @@
-"""The chance that the model ends its turn once it has closed its thinking. It informs, and never decides.
+"""The chance that the model ends its turn where a failing reply did, under each prompt. It proves nothing.
 
-It comes from the server's logprobs, which in vLLM are those before temperature and top-p.
+It comes from the server's logprobs, which in vLLM are those before temperature and top-p. It only chooses the variant
+that is sampled first. Scoring a whole reply would take prompt logprobs, for which a server may lack the memory.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from math import exp
-from statistics import fmean
 
 import msgspec
 
@@ -14,16 +15,20 @@ from swarm.diagnose.verdicts import PROMPT_TAIL_TOKENS
 from swarm.formats import Format, reader_of
 from swarm.formats.format import MAX_PATTERN_LENGTH, Thinking
 from swarm.isolate.bypass import completions_request
-from swarm.isolate.replayer import Replayer
 from swarm.isolate.request import RawRequest
+from swarm.isolate.search import Candidate
+from swarm.isolate.selection import VariantSelection
+from swarm.isolate.trials import BASELINE, ReplayArm
 from swarm.wire.apis import CHAT
-from swarm.wire.documents import json_object
+from swarm.wire.documents import Json, json_object, member, objects
 
-THINK_CLOSE = "</think>"
-_THINK_TAGS = Thinking(open="<think>", close=THINK_CLOSE, prompt="opens")
-_THOUGHTS = 3
+_REAL_STOPS = ("eos_after_think", "eos_in_think")
 _TOP = 20
 """The most that vLLM gives by default."""
+_LEAST_THAT_EXPLAINS = 0.005
+# What is left of the baseline's chance under a variant, and the factor by which that changes the variant's odds.
+_REMOVED, _IF_REMOVED = 0.2, 30
+_UNCHANGED, _IF_UNCHANGED = 0.8, 0.2
 
 
 class EndChance(msgspec.Struct, frozen=True):
@@ -32,131 +37,105 @@ class EndChance(msgspec.Struct, frozen=True):
     """The end token was not among the likeliest, so this is the chance of the last that was."""
 
 
-class _Alternative(msgspec.Struct):
-    token: str
-    logprob: float
-
-
-class _Position(msgspec.Struct):
-    token: str
-    top_logprobs: list[_Alternative] = []
-
-
-class _Logprobs(msgspec.Struct):
-    content: list[_Position] | None = None
-    top_logprobs: list[dict[str, float]] | None = None
-
-
-class _Choice(msgspec.Struct):
-    logprobs: _Logprobs | None = None
-
-
-class _Reply(msgspec.Struct):
-    choices: list[_Choice]
-
-
-def thinking_of(format: Format) -> Thinking | None:
-    """How the model frames its thinking, or None if it does not think."""
-    if format:
-        return format.thinking
-    return _THINK_TAGS if THINK_CLOSE in format.control_markers else None
-
-
+@dataclass
 class EndChanceMeter:
-    """Two ways to read the chance. Each gives None where the server does not allow it."""
+    """All prompts are measured in one way, so that they can be compared: with the failing thinking, if it can be."""
 
-    def __init__(self, replayer: Replayer, format: Format) -> None:
-        self._replayer, self._format = replayer, format
-        self._thinking = thinking_of(format) or _THINK_TAGS
-        self._thoughts: list[str] = []
-        self._model: str | None = None
+    selection: VariantSelection
+    failed: JudgedAttempt
+    format: Format
+    thinking: Thinking
+    _continuations: list[list[int]] = field(default_factory=list)
+    _chances: dict[str, EndChance | None] = field(default_factory=dict)
 
-    async def take_thinking(self, replies: Sequence[JudgedAttempt], model: object) -> None:
-        """Choose the thinking that every prompt is continued with, that of failed replies first."""
-        ranked = sorted(replies, key=lambda sample: sample.verdict.symptom == "ok")
-        thoughts = dict.fromkeys(filter(None, (sample.attempt.reply.reasoning.strip() for sample in ranked)))
-        self._thoughts, self._model = list(thoughts)[:_THOUGHTS], str(model)
-
-    async def after_prompt(self, request: RawRequest, prompt: list[int]) -> EndChance | None:
-        """Give the model the prompt and the thinking, and ask for one token."""
-        tail = await self._replayer.session.examiner.decode(prompt[-PROMPT_TAIL_TOKENS:], self._model)
-        state = reader_of(self._format).prompt_state(tail) if tail and self._format else self._thinking.prompt
-        if state == "closes":
-            return None
-        opening, close = "" if state == "opens" else self._thinking.open, self._thinking.close
-        chances = []
-        for thought in self._thoughts:
-            # A template may put white space after the close. The model can end its turn before that, or after it.
-            texts = (opening + thought + ending for ending in dict.fromkeys([close.rstrip(), close]))
-            positions = [await self._next_token(request, prompt, text) for text in texts]
-            if not all(positions):
-                return None
-            chances.append(self._before_any_word(positions))
-        return EndChance(fmean(c.chance for c in chances), any(c.at_most for c in chances)) if chances else None
-
-    async def in_reply(self, request: RawRequest) -> EndChance | None:
-        """Without prompt tokens, read it from one whole reply. It is unary, since a stream omits swallowed tokens."""
-        request = request.as_chat() or request
-        if request.api != CHAT.name:
-            return None
-        asking = request.unary().with_fields({"logprobs": True, "top_logprobs": _TOP})
-        positions, written = iter((await self._ask(asking)).content or []), ""
-        for position in positions:
-            written = (written + position.token)[-MAX_PATTERN_LENGTH:]
-            if written.rstrip().endswith(self._thinking.close.strip()):
-                break
-        blanks = []
-        for position in positions:
-            blanks.append({entry.token: entry.logprob for entry in position.top_logprobs})
-            if position.token.strip():
-                break
-        return self._before_any_word(blanks) if blanks and all(blanks) else None
-
-    async def _next_token(self, request: RawRequest, prompt: list[int], text: str) -> dict[str, float]:
-        if (tokens := await self._replayer.session.examiner.source.encode(text, self._model)) is None:
-            return {}
-        logprobs = await self._ask(
-            completions_request(request, prompt + tokens, 1, self._replayer.session.examiner.source).with_fields(
-                {"logprobs": _TOP}
-            )
+    async def reweigh(self, candidates: list[Candidate]) -> None:
+        """Change the odds of the likeliest candidates, up to the first under which the chance falls."""
+        is_a_stop = self.failed.verdict.symptom == "think_only" and self.failed.verdict.cause in (
+            *_REAL_STOPS,
+            "unknown",
         )
-        return logprobs.top_logprobs[0] if logprobs.top_logprobs else {}
+        baseline = await self.read(self.selection.baseline) if is_a_stop else None
+        if baseline is None or baseline.at_most or baseline.chance < _LEAST_THAT_EXPLAINS:
+            return
+        for place, candidate in sorted(enumerate(candidates), key=lambda each: -each[1].prior):
+            if candidate.arm.with_placebos and (changed := await self.read(candidate.arm)):
+                if changed.chance <= _REMOVED * baseline.chance:
+                    candidates[place] = replace(candidate, prior=candidate.prior * _IF_REMOVED)
+                    return
+                if changed.chance >= _UNCHANGED * baseline.chance:
+                    candidates[place] = replace(candidate, prior=candidate.prior * _IF_UNCHANGED)
+
+    async def read(self, arm: ReplayArm) -> EndChance | None:
+        """None where the server gives no logprobs. An arm that leaves the prompt alone has the baseline's."""
+        if not self._chances:
+            self._continuations = await self._failing_output()
+            baseline = await self._measure(self.selection.baseline)
+            if baseline is None and self._continuations:
+                self._continuations = []
+                baseline = await self._measure(self.selection.baseline)
+            self._chances[BASELINE] = baseline
+        if self._chances[BASELINE] and arm.with_placebos and arm.name not in self._chances:
+            self._chances[arm.name] = await self._measure(arm)
+        return self._chances.get(arm.name, self._chances[BASELINE])
+
+    async def _failing_output(self) -> list[list[int]]:
+        """Its tokens up to each place where the turn could end. Empty if the prompts cannot be continued."""
+        prompts, session, attempt = self.selection.prompts, self.selection.replayer.session, self.failed.attempt
+        changed = [each.arm.name for each in self.selection.candidates if each.arm.with_placebos]
+        if not prompts.keys() >= {BASELINE, *changed}:
+            return []
+        has_end_token = attempt.reply.token_ids and self.format.end_token_of(attempt.generated or "")
+        if self.failed.verdict.cause in _REAL_STOPS and has_end_token:
+            return [list(attempt.reply.token_ids or ())[:-1]]
+        tail = await session.examiner.decode(prompts[BASELINE][-PROMPT_TAIL_TOKENS:], session.model)
+        state = reader_of(self.format).prompt_state(tail) if tail else self.thinking.prompt
+        thought = ("" if state == "opens" else self.thinking.open) + attempt.reply.reasoning.strip()
+        # A template may put white space after the close. The model can end its turn before that, or after it.
+        closes = () if state == "closes" else dict.fromkeys([self.thinking.close.rstrip(), self.thinking.close])
+        encoded = [await session.examiner.source.encode(thought + close, session.model) for close in closes]
+        return [tokens for tokens in encoded if tokens]
+
+    async def _measure(self, arm: ReplayArm) -> EndChance | None:
+        positions = [await self._next_token(arm, tokens) for tokens in self._continuations]
+        positions = positions or await self._after_fresh_thinking(arm.request.as_chat() or arm.request)
+        return self._before_any_word(positions) if positions and all(positions) else None
+
+    async def _next_token(self, arm: ReplayArm, output: list[int]) -> dict[str, float]:
+        source = self.selection.replayer.session.examiner.source
+        asking = completions_request(arm.request, self.selection.prompts[arm.name] + output, 1, source)
+        logprobs = await self._logprobs(asking.with_fields({"logprobs": _TOP}))
+        return _chances(next(iter(objects(logprobs.get("top_logprobs"))), {}))
+
+    async def _after_fresh_thinking(self, request: RawRequest) -> list[dict[str, float]]:
+        """From one whole reply. It is unary, since a stream omits swallowed tokens."""
+        if request.api != CHAT.name:
+            return []
+        logprobs = await self._logprobs(request.unary().with_fields({"logprobs": True, "top_logprobs": _TOP}))
+        entries, written, positions = iter(objects(logprobs.get("content"))), "", []
+        for entry in entries:
+            written = f"{written}{entry.get('token')}"[-MAX_PATTERN_LENGTH:]
+            if written.rstrip().endswith(self.thinking.close.strip()):
+                break
+        for entry in entries:
+            others = objects(entry.get("top_logprobs"))
+            positions.append(_chances({str(other.get("token")): other.get("logprob") for other in others}))
+            if str(entry.get("token")).strip():
+                break
+        return positions
+
+    async def _logprobs(self, request: RawRequest) -> Json:
+        choices = objects(json_object(await self.selection.replayer.probe(request)).get("choices"))
+        return member(choices[0], "logprobs") if choices else {}
 
     def _before_any_word(self, positions: Sequence[dict[str, float]]) -> EndChance:
         """The chance of an end at any of these positions, each of which follows white space at the one before."""
-        chance, at_most, reached = 0.0, True, 1.0
-        for logprobs in positions:
-            here = self._among(logprobs)
-            chance, at_most = chance + reached * here.chance, at_most and here.at_most
-            reached *= sum(exp(min(logprob, 0)) for token, logprob in logprobs.items() if token.isspace())
-        return EndChance(min(chance, 1.0), at_most)
-
-    async def _ask(self, request: RawRequest) -> _Logprobs:
-        try:
-            reply = msgspec.convert(json_object(await self._replayer.probe(request)), _Reply)
-        except msgspec.ValidationError:
-            return _Logprobs()
-        return (reply.choices and reply.choices[0].logprobs) or _Logprobs()
-
-    def _among(self, logprobs: dict[str, float]) -> EndChance:
-        ends = [logprob for token, logprob in logprobs.items() if token.strip() in self._format.end_tokens]
-        return EndChance(sum(exp(min(logprob, 0)) for logprob in ends or [min(logprobs.values())]), at_most=not ends)
+        total, at_most, reached = 0.0, True, 1.0
+        for chances in positions:
+            ends = [chance for token, chance in chances.items() if token.strip() in self.format.end_tokens]
+            total, at_most = total + reached * sum(ends or [min(chances.values())]), at_most and not ends
+            reached *= sum(chance for token, chance in chances.items() if token.isspace())
+        return EndChance(min(total, 1.0), at_most)
 
 
-async def end_chances(
-    meter: EndChanceMeter, requests: dict[str, RawRequest], prompts: dict[str, list[int]]
-) -> dict[str, EndChance]:
-    """Measure each request, the baseline first. All are measured in one way, so that they can be compared."""
-    for by_prompt in (True, False):
-        if by_prompt and not requests.keys() <= prompts.keys():
-            continue
-        found = {}
-        for name, request in requests.items():
-            chance = await (meter.after_prompt(request, prompts[name]) if by_prompt else meter.in_reply(request))
-            if chance:
-                found[name] = chance
-            elif not found:
-                break
-        if found:
-            return found
-    return {}
+def _chances(logprobs: Json) -> dict[str, float]:
+    return {token: exp(min(logprob, 0)) for token, logprob in logprobs.items() if isinstance(logprob, int | float)}

@@ -17,7 +17,7 @@ from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
 from swarm.formats.tokenizer import Decoder
 from swarm.isolate.conclusion import conclude, not_reproduced, refused
-from swarm.isolate.end_chance import EndChance, EndChanceMeter, end_chances, thinking_of
+from swarm.isolate.end_chance import EndChanceMeter
 from swarm.isolate.handover import Reproduction, write_handover
 from swarm.isolate.refusal import RefusalSearch
 from swarm.isolate.replayer import BackgroundLoad, Outage, Replayer
@@ -170,6 +170,8 @@ class _Isolator:
         replayer.load_request = baseline.request
         selection = VariantSelection(replayer, baseline, trials.samples[BASELINE], self._format())
         await selection.select()
+        if meter := self._meter(selection):
+            await meter.reweigh(selection.candidates)
         search = Search(trials, baseline, selection.candidates)
         test = await search.find_cure(self._tell)
         self._cost.until_verdict = trials.spent + replayer.probes
@@ -184,9 +186,10 @@ class _Isolator:
             test = await search.find_cure(self._tell)
             cure = next((pair for pair in pairs if test and pair.name == test.variant), None)
         self._cure = cure
-        rows, chances = self._rows(selection, pairs), await self._end_chances(baseline, selection)
+        rows = self._rows(selection, pairs)
+        arms = {arm.name: arm for arm in (baseline, *(each.arm for each in selection.candidates))}
         for row in rows:
-            row.end_chance = chances.get(row.name)
+            row.end_chance = await meter.read(arms[row.name]) if meter and row.replies and row.name in arms else None
             row.status = "cures" if cure and row.name == cure.name else row.status
         failure = self._explained_failure(cure)
         result = self._result(conclude(failure, cure, outcome, self._deployment), rows)
@@ -226,19 +229,12 @@ class _Isolator:
         longest = max(filter(None, outputs), key=len, default=None)
         return self._session.examiner.format or detect_format(self._session.model, longest)
 
-    async def _end_chances(self, baseline: ReplayArm, selection: VariantSelection) -> dict[str, EndChance]:
-        format, replies = self._format(), self._trials.samples[BASELINE]
-        if not (format and thinking_of(format) and any(reply.attempt.reply.reasoning for reply in replies)):
-            return {}
-        arms = [
-            candidate.arm for candidate in selection.candidates if candidate.arm.name not in self._trials.unanswered
-        ]
-        own_prompt = {arm.name: arm.request for arm in arms if _VARIANTS[arm.name].changes_prompt}
-        meter = EndChanceMeter(self._replayer, format)
-        await meter.take_thinking(replies, self._session.model)
-        chances = await end_chances(meter, {BASELINE: baseline.request, **own_prompt}, selection.prompts)
-        same_prompt = [arm.name for arm in arms if arm.name not in own_prompt]
-        return chances | dict.fromkeys(same_prompt, chances[BASELINE]) if chances else {}
+    def _meter(self, selection: VariantSelection) -> EndChanceMeter | None:
+        thinkers = [sample for sample in selection.replies if sample.attempt.reply.reasoning.strip()]
+        if not (thinkers and selection.format and selection.format.thinking):
+            return None
+        failed = max(thinkers, key=lambda sample: failure_of(sample) == self._baseline_failure())
+        return EndChanceMeter(selection, failed, selection.format, selection.format.thinking)
 
     def _rows(self, selection: VariantSelection, pairs: list[Variant]) -> list[VariantResult]:
         row, is_loaded = partial(VariantResult.of, self._trials), selection.baseline.loaded

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from swarm.isolate.request import RawRequest
-from swarm.isolate.trials import ALONE, BASELINE, UNDER_LOAD, ReplayArm, Tally, Trials
+from swarm.isolate.trials import ALONE, BASELINE, UNDER_LOAD, ReplayArm, Trials
 
 _ALONE_IN_A_CYCLE = 8
 _FAILURES_ALONE = 2
@@ -22,13 +22,13 @@ async def reproduce(trials: Trials, requests: Sequence[RawRequest], *, with_load
     replays = _Replays(trials, requests)
     while trials.left:
         cycle_end = trials.spent + _ALONE_IN_A_CYCLE
-        while trials.left and trials.spent < cycle_end and not _is_enough(trials.tally(ALONE)):
+        while trials.left and trials.spent < cycle_end and not _fails_alone(trials):
             await replays.once(ALONE)
             if trials.was_refused(ALONE):
                 return None
         if trials.left and with_load and UNDER_LOAD not in trials.unanswered:
             await replays.once(UNDER_LOAD)
-        if trials.tally(ALONE).failures >= _FAILURES_ALONE or trials.tally(UNDER_LOAD).failures >= _FAILURES_UNDER_LOAD:
+        if _fails_alone(trials) or trials.tally(UNDER_LOAD).failures >= _FAILURES_UNDER_LOAD:
             break
     if replays.failing is None:
         return None
@@ -40,8 +40,10 @@ async def reproduce(trials: Trials, requests: Sequence[RawRequest], *, with_load
     return replace(replays.failing, name=BASELINE, loaded=condition == UNDER_LOAD)
 
 
-def _is_enough(alone: Tally) -> bool:
-    return alone.failures >= _FAILURES_ALONE and alone.replies >= _REPLIES_BEFORE_LOAD
+def _fails_alone(trials: Trials) -> bool:
+    """One failure may be luck, which matters only if load brings failures too."""
+    failures, replies = trials.tally(ALONE)
+    return failures >= (_FAILURES_ALONE if trials.tally(UNDER_LOAD).failures else 1) and replies >= _REPLIES_BEFORE_LOAD
 
 
 class _Replays:

@@ -27,7 +27,7 @@ class VariantResult(msgspec.Struct, kw_only=True):
     """Replays that the infrastructure failed. They are in neither count."""
     causes: dict[Cause, int] = {}
     end_chance: EndChance | None = None
-    """Of ending the turn right after `</think>`."""
+    """Of ending the turn where a failing reply did, or else right after its thinking."""
     reason: str | None = None
     """Why it was not tested."""
 

@@ -11,20 +11,22 @@ variant that changes the prompt is the request with a placebo. Each round has a 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from math import exp
+from math import exp, prod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from swarm.isolate.trials import MOST_TRIES, PLACEBO, ReplayArm, Tally, Trials, failure_of
-from swarm.stats.betting import e_value
 
-_FIRST_ALPHA = 0.03
-_LATER_ALPHAS = 0.02
-"""The second variant that is tested gets half of this, the third a quarter, and so on."""
+_ALPHA = 0.05
+# The first variant that is tested gets one of these, and each later one half of what is left. The larger is for a
+# variant that raw tokens or logprobs point at, since that is seldom innocent.
+_FIRST_ALPHA, _SUSPECTS_ALPHA = 0.03, 0.04
+_BETS = ((0.62, 1.0), (0.23, 0.8), (0.15, 0.5))
+"""Shares of the wealth, each with the part of it that is staked on every pair. Most cures remove every failure."""
 _SHORTEST_TEST = 12
-"""Replays: six pairs in which only the baseline fails."""
+"""Replays: six pairs in which only the control fails."""
 _PROMISING = 2.5
 _UNDECIDED = 0.2
 _CLEARED = 0.005
@@ -62,7 +64,8 @@ class FreshTest:
 
     @property
     def e_value(self) -> float:
-        return e_value([1 if baseline else -1 for baseline, variant in self.pairs if baseline != variant])
+        returns = [1 if control else -1 for control, variant in self.pairs if control != variant]
+        return sum(share * prod(1 + stake * each for each in returns) for share, stake in _BETS)
 
     @property
     def passed(self) -> bool:
@@ -108,7 +111,7 @@ class Search:
                 continue
             if ranked[0].arm.name not in self._tests:
                 tell(f"Testing {ranked[0].arm.name} on fresh replays.")
-            if (test := await self._test_further(ranked[0].arm)).passed:
+            if (test := await self._test_further(ranked[0])).passed:
                 return test
         return None
 
@@ -135,10 +138,11 @@ class Search:
         """Long shots are dropped once the budget could no longer confirm one."""
         return self._trials.left >= (2 if self._open(_UNDECIDED) else _SHORTEST_TEST)
 
-    async def _test_further(self, arm: ReplayArm) -> FreshTest:
-        control = self._control(arm)
+    async def _test_further(self, candidate: Candidate) -> FreshTest:
+        arm, control = candidate.arm, self._control(candidate.arm)
         if arm.name not in self._tests:
-            alpha = _LATER_ALPHAS / 2 ** len(self._tests) if self._tests else _FIRST_ALPHA
+            first = _SUSPECTS_ALPHA if candidate.prior >= _PROMISING else _FIRST_ALPHA
+            alpha = (_ALPHA - sum(test.alpha for test in self._tests.values())) / 2 if self._tests else first
             self._tests[arm.name] = FreshTest(arm.name, control.name, alpha)
         test = self._tests[arm.name]
         for replies in await self._trials.rounds([control, arm]):

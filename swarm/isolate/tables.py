@@ -14,7 +14,7 @@ def variants_table(result: Isolation) -> Table:
         "variant": [variant.name for variant in tested],
         "failed": [f"{variant.failures} of {variant.replies}" for variant in tested],
         "causes": [", ".join(variant.causes) if mixed else "" for variant in tested],
-        "ends after `</think>`": [_chance(variant) for variant in tested],
+        "chance of a stop": [_chance(variant) for variant in tested],
         "errors": [str(variant.errors or "") for variant in tested],
         "result": [variant.status for variant in tested],
     }

@@ -2,16 +2,19 @@
 
 import json
 import math
+import random
 
 import pytest
 
 from swarm import judge_recording
 from swarm.record import open_run
+from tests.support import replays
 from tests.support.command import swarm_json
 from tests.support.replays import agent_request
-from tests.support.server import Answer, chat_events, event, json_answer
+from tests.support.server import MODEL, Answer, chat_events, event, json_answer
 
 KIMI_END = 163586
+END = "§"
 
 
 def isolated(server, tmp_path, prompt, complete, *options):
@@ -54,3 +57,31 @@ def test_the_end_chance_follows_a_template_that_opens_no_thinking_and_pads_its_c
     assert rows["baseline"]["end_chance"] == {"chance": pytest.approx(0.1 + 0.9 * 0.2), "at_most": False}
     assert "Kimi K2" in rows["ids-restored"]["reason"]
     assert "functions.Read:0" not in json.dumps(server.bodies)
+
+
+@pytest.mark.parametrize("is_true", [True, False])
+async def test_logprobs_choose_the_variant_to_sample_and_only_sampling_names_it(server, tmp_path, is_true):
+    """The logprobs always point at the reasoning. Whether the replies follow them is what differs."""
+    output, rng, told = "Hm.</think>", random.Random(0), []
+
+    def respond(body):
+        prompt = "".join(map(chr, body["prompt"])) if "prompt" in body else json.dumps(body["messages"])
+        has_reasoning = "Next." in prompt
+        if "logprobs" in body:
+            assert prompt.endswith(output)
+            top = {"Done": -0.4, "<|im_end|>": math.log(0.3 if has_reasoning else 1e-6)}
+            return json_answer({"choices": [{"logprobs": {"top_logprobs": [top]}}]})
+        stops = rng.random() < 0.3 and (has_reasoning or not is_true)
+        if "prompt" in body:
+            return json_answer({"choices": [{"text": output + ("" if stops else "Done."), "finish_reason": "stop"}]})
+        events = chat_events("Hm.", raw=output + END) if stops else chat_events("Hm.", "Done.")
+        return Answer([event({"model": MODEL, "choices": [], "prompt_token_ids": list(map(ord, prompt))}), *events])
+
+    server.respond = respond
+    server.routes["/detokenize"] = lambda body: json_answer(
+        {"prompt": "".join(map(chr, body["tokens"])).replace(END, "<|im_end|>")}
+    )
+    result = await replays.isolated(server.url, tmp_path, cure_budget=0, tell=told.append)
+    assert next(line for line in told if "Testing" in line) == "Testing reasoning-removed on fresh replays."
+    assert result.conclusion.cure == ("reasoning-removed" if is_true else None)
+    assert not is_true or result.requests.until_verdict < 80
