@@ -52,9 +52,13 @@ def proxy_settings(info: RunInfo) -> ProxySettings | None:
 
 
 def address_to_show(info: RunInfo) -> str:
-    """Reports get published, so only an address on the user's own machine is shown. The lab's is gone by now."""
-    is_local = re.match(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:|/|$)", info.endpoint or "")
-    return info.endpoint if info.endpoint and is_local and not info.engine else USUAL_ADDRESS
+    """The lab's is gone by now."""
+    return publishable(info.endpoint) if info.endpoint and not info.engine else USUAL_ADDRESS
+
+
+def publishable(text: str) -> str:
+    """Reports get published, so only an address on the user's own machine stays in them."""
+    return re.sub(r"(?i)https?://(?!(localhost|127\.0\.0\.1|\[::1\])([:/\s']|$))[^\s']+", USUAL_ADDRESS, text)
 
 
 def _run_facts(settings: RunSettings) -> dict[str, str]:

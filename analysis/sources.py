@@ -16,6 +16,8 @@ from swarm.formats.tokenizer import Decoder
 from swarm.importers.detect import open_recordings
 from swarm.record import SCRIPTED_NOTICE, Recording, RunInfo, is_run_folder, open_run
 from swarm.record.agent_tracking import tracked_across_proxies
+from swarm.replay.folder import is_replay
+from swarm.replay.result import read_replay
 from swarm.text import printable
 
 _MOST_NOTES = 20
@@ -105,6 +107,7 @@ def _study_of_recordings(path: Path, decoder: Decoder | None) -> Study:
     design = Design(arms=[arm], blocks=len(recordings))
     command = repeat_command(info if len(recordings) == 1 else RunInfo(), path)
     study = Study(printable(path.resolve().name), info.kind, design, printable(command), printable(str(path)))
+    study.replay = read_replay(path) if is_replay(path) else None
     study.circumstances = circumstances([recording.info for recording in recordings])
     for block, recording in enumerate(recordings):
         reading = RunReading(recording, block, arm.name, decoder)

@@ -22,6 +22,7 @@ from analysis.tally import (
 )
 from swarm.diagnose import INFRASTRUCTURE, Cause, Outcomes
 from swarm.record import RunInfo, Table
+from swarm.replay.result import ReplayResult
 from swarm.stats.rates import Count, clustered_interval
 
 
@@ -47,6 +48,7 @@ class Study:
     tables: list[Table] = field(default_factory=list)
     circumstances: dict[str, str] = field(default_factory=dict)
     """How plain recordings were made."""
+    replay: ReplayResult | None = None
     info: RunInfo = field(default_factory=RunInfo)
     """That of the latest recording."""
     outcomes: Outcomes = field(default_factory=Outcomes)

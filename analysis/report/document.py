@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from analysis import wording
+from analysis.provenance import USUAL_ADDRESS
 from analysis.report.advice import Advice
-from analysis.report.findings import ArmSummary, Fault, Findings
+from analysis.report.findings import ArmSummary, Fault, Findings, ReplayFindings
 from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, Example
 from swarm.diagnose import CAUSE_MEANINGS, SUSPICION_MEANINGS, SYMPTOM_MEANINGS, Cause, Symptom
 from swarm.record import SCRIPTED_NOTICE, Table
@@ -73,11 +74,25 @@ class Document:
         return f"{text}\n\n## Terms\n\n{bullets(used)}\n"
 
     def _opening(self) -> Iterator[str]:
-        yield f"# {self.findings.headline}"
+        if replay := self.findings.replay:
+            yield from self._replay(replay)
+        yield f"{'##' if replay else '#'} {self.findings.headline}"
         yield f"**{prose(self.findings.first_line)}**"
         yield from map(prose, self.findings.summary())
         if self.findings.scripted:
             yield f"> {SCRIPTED_NOTICE}"
+
+    def _replay(self, replay: ReplayFindings) -> Iterator[str]:
+        yield from (f"# {replay.headline}", *map(prose, replay.sentences), *map(self._table, replay.tables))
+        for change in replay.changes[: self.most_rows]:
+            # The page's style sets the two blocks after such a heading side by side.
+            yield f"#### {prose(change['title'])}"
+            yield from (fenced(f"The baseline:\n{change['before']}"), fenced(f"The endpoint:\n{change['after']}"))
+            yield fenced(change["command"], "sh") if change["command"] else ""
+        if self.most_rows and len(replay.changes) > self.most_rows:
+            yield f"{len(replay.changes) - self.most_rows:,} more changes are in findings.html."
+        if any(USUAL_ADDRESS in change["command"] for change in replay.changes):
+            yield f"If your server is elsewhere, put its address in place of `{USUAL_ADDRESS}`."
 
     def _evidence(self) -> Iterator[str]:
         findings = self.findings

@@ -10,6 +10,7 @@ import msgspec
 
 from analysis.comparison import Comparison
 from analysis.experiment_folder import InfrastructureFailure
+from analysis.provenance import publishable
 from analysis.report import reasons
 from analysis.report.advice import Advice, advise
 from analysis.study import Study
@@ -18,6 +19,7 @@ from analysis.verdict import MECHANISMS, Conclusion, Mechanism, conclude
 from swarm.diagnose import Cause, Party, Symptom
 from swarm.record import Table
 from swarm.render.outcomes import details
+from swarm.replay.result import ReplayResult
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
@@ -51,6 +53,15 @@ class ArmSummary(msgspec.Struct, frozen=True, kw_only=True):
     seconds_per_step: float | None = None
 
 
+class ReplayFindings(msgspec.Struct, frozen=True):
+    """What `swarm replay` found."""
+
+    headline: str
+    sentences: list[str]
+    tables: list[Table]
+    changes: list[dict[str, str]]
+
+
 class Fault(msgspec.Struct, frozen=True, kw_only=True):
     """One way of failing, with its verdict. Sentences mark code with backticks, and are otherwise plain text."""
 
@@ -75,6 +86,7 @@ class Findings(Fault, frozen=True, kw_only=True):
     repairs: list[str]
     """What a proxy did, in sentences."""
     headline: str
+    replay: ReplayFindings | None
     second_fault: Fault | None
     also_found: list[str]
     ruled_out: list[str]
@@ -109,6 +121,7 @@ def find(study: Study) -> Findings:
         requests=None if study.experiment else vars(study.outcomes),
         repairs=details(replace(study.outcomes, hang_ups=0)),
         headline=reasons.headline(conclusion, study.comparisons[conclusion.outcome]),
+        replay=_replay(study.replay) if study.replay else None,
         second_fault=_fault(others[0], study) if others else None,
         also_found=reasons.also_found(conclusions),
         ruled_out=reasons.ruled_out(conclusion, study),
@@ -133,6 +146,11 @@ def _fault(conclusion: Conclusion, study: Study) -> Fault:
         explanation=reasons.explanation(conclusion, study),
         advice=advise(conclusion, study),
     )
+
+
+def _replay(result: ReplayResult) -> ReplayFindings:
+    changes = [change._asdict() | {"command": publishable(change.command or "")} for change in result.changes]
+    return ReplayFindings(result.headline, [*result.sentences, *result.notes], result.tables, changes)
 
 
 def _summaries(study: Study) -> Iterator[ArmSummary]:

@@ -11,7 +11,8 @@ from replay_formats import AssistantTurn, Conversation, ToolCall, ToolResult, Us
 from replay_formats.conversation import ReasoningField
 from swarm.agents.clients import prepare_client
 from swarm.agents.launcher import Target
-from swarm.agents.requests import RequestBuilder, earlier_turns
+from swarm.agents.prompts import earlier_turns
+from swarm.agents.requests import RequestBuilder
 from swarm.agents.settings import RunSettings
 from swarm.agents.tasks import generate
 from swarm.errors import SwarmError

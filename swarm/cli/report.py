@@ -39,6 +39,9 @@ def show_report(report: "Report", *, as_json: bool) -> None:
     if as_json:
         print_json(report.findings)
         return
+    if replay := report.findings.replay:
+        show(replay.headline, style="bold")
+        show("\n".join([*replay.sentences, ""]))
     show(report.findings.first_line)
     show(report.findings.headline, style="bold")
     for line in report.findings.summary():

@@ -15,7 +15,9 @@ from analysis.tally import TimelineSpan
 from swarm.record import RunInfo, RunWriter
 from swarm.record.types import Delivery
 from swarm.repairs.settings import NO_REPAIRS, ProxySettings
+from swarm.replay.result import read_replay
 from swarm.wire import Exchange
+from tests.replay.test_replay import every_third, record, replayed, serve, task
 from tests.support.experiments import write_proxied
 
 CURED = Delivery(repairs=("recover",), tries=1, extra_tokens=20)
@@ -112,6 +114,18 @@ def test_a_suspicion_is_listed_apart_and_is_no_failure(tmp_path):
     assert "- `announced_only`: in mid-task" in issue_markdown(found)
     results = load(tmp_path)
     assert list(results.diagnoses().suspicions) == list(results.attempts().suspicions) == ["announced_only"]
+
+
+async def test_the_report_of_a_replay_opens_with_what_changed(tmp_path, server):
+    serve(server, every_third)
+    result = await replayed(record(tmp_path / "traffic", map(task, range(30))), server)
+    found = findings_of(tmp_path / "out")
+    text = issue_markdown(found)
+    assert text.startswith(f"# {read_replay(tmp_path / 'out').headline}\n")
+    assert text.count("The baseline:\n") == text.count("The endpoint:\n") == len(result["changes"]) > 0
+    assert all(change["command"] in text for change in result["changes"])
+    assert text.index("Failures by cause") < text.index("generated tokens") < text.index("## Verdict: ")
+    assert found.requests["requests"] == len(server.requests)
 
 
 def test_idle_time_is_cut_from_the_timeline_and_a_long_request_is_not_idle():
