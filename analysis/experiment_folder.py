@@ -45,6 +45,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The text of the plan, for the reader. The analysis never looks at it."""
     fingerprint: str = ""
     """A digest of the settings that the design does not show. A folder is resumed only under the same one."""
+    notes: list[str] = []
 
 
 class Load(msgspec.Struct, frozen=True):
@@ -170,7 +171,7 @@ def write_experiment(path: Path, manifest: Manifest) -> Iterator[ExperimentFolde
             write_manifest(path, manifest)
         folder = read_experiment(path)
         if (folder.manifest.design, folder.manifest.fingerprint) != (manifest.design, manifest.fingerprint):
-            raise SwarmError(f"{path} holds an experiment with another plan. Restore that plan, or choose a new --out.")
+            raise SwarmError(f"{path} was begun with another plan or input. Restore that, or choose a new --out.")
         yield folder
 
 

@@ -32,6 +32,7 @@ def open_study(path: Path, decoder: Decoder | None = None) -> Study:
     folder = read_experiment(path)
     manifest = folder.manifest
     study = Study(manifest.name, "experiment", manifest.design, manifest.command, experiment=folder)
+    study.notes = manifest.notes
     if not folder.runs:
         raise SwarmError(f"{path} has no finished run yet. To resume it: {manifest.command}")
     if is_export(path):

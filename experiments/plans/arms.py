@@ -1,5 +1,6 @@
 """From a baseline and its factors to the arms of an experiment."""
 
+import dataclasses
 import itertools
 import json
 import math
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from analysis.design import Arm
 from experiments.plans.engines import FIXES, find_engine, with_paths
+from experiments.plans.workload import ArmTraffic, Workload
 from swarm.agents.settings import RunSettings
 from swarm.engines import DEFAULT_VERSION, EngineSpec, GpuEngine, LabEngine, UrlEngine
 from swarm.engines.backends import backend_named
@@ -25,6 +27,7 @@ from swarm.record.types import LAB_MODEL_PREFIX
 from swarm.validation import convert, suggest
 
 MAX_ARMS = 128
+_TOP_LEVEL_KEYS = ("blocks", "blocks_per_group", "design", "alpha", "margin", "early_stop", "description", "traffic")
 _LAB_KEYS = ("weights", "tool_parser", "reasoning_parser", "parser_plugin")
 DEFAULT = "default"
 """TOML has no null. This level leaves a setting to its default."""
@@ -61,6 +64,7 @@ class PlannedArm:
     server: str
     """Arms with the same value share one start of an engine. The lab's script changes without a restart."""
     fix: str
+    traffic: ArmTraffic | None = None
 
     @property
     def model(self) -> str:
@@ -80,7 +84,12 @@ class PlannedArm:
 
 
 def build_arms(
-    baseline: dict[str, Any], factors: dict[str, Any], design: str, engines: Mapping[str, EngineSpec], folder: Path
+    baseline: dict[str, Any],
+    factors: dict[str, Any],
+    design: str,
+    engines: Mapping[str, EngineSpec],
+    folder: Path,
+    workload: Workload | None,
 ) -> tuple[PlannedArm, ...]:
     """The arms, the baseline first. Paths in their settings are relative to `folder`."""
     _check_keys(baseline, "[baseline]")
@@ -97,7 +106,8 @@ def build_arms(
         along = {key: value for level in shown.items() for key, value in companions.get(level, {}).items()}
         given = {key: value for key, value in (baseline | first | changes | along).items() if value != DEFAULT}
         try:
-            arms.append(_arm(name, shown, given, engines, folder))
+            arm = _arm(name, shown, given, engines, folder)
+            arms.append(dataclasses.replace(arm, traffic=workload and ArmTraffic(workload, given)))
         except UsageError as error:
             raise UsageError(f"in {f'the arm {name}' if changes else 'the baseline'}, {error}") from None
     scripted = [name for name in factors if name in _SCRIPT_KEYS]
@@ -117,7 +127,7 @@ def label(level: Any) -> str:
 
 def _check_keys(table: dict[str, Any], where: str) -> None:
     for key in table:
-        if key in ("blocks", "blocks_per_group", "design", "alpha", "margin", "early_stop", "description"):
+        if key in _TOP_LEVEL_KEYS:
             raise UsageError(f"`{key}` belongs at the top of the plan, above {where} and every other table.")
         if key not in SETTINGS:
             raise UsageError(f"unknown key `{key}` in {where}. {suggest(key, SETTINGS)}")
@@ -178,7 +188,7 @@ def _arm(
     flags = split_flags(serving.server_flags) if isinstance(serving.server_flags, str) else serving.server_flags
     engine = _served(find_engine(serving.engine, engines, folder), serving, flags)
     fix = FIXES[serving.fix]
-    server = [label(serving.engine), *flags, *fix.server_flags, *[f"with {serving.fix}"] * bool(fix.server_file)]
+    server = [label(serving.engine), *flags, *fix.server_flags, *([f"with {serving.fix}"] if fix.server_file else [])]
     if isinstance(engine, LabEngine):
         script = msgspec.to_builtins(engine.script) | part(_SCRIPT_KEYS)
         if script["literal"] and "behaviour" not in given:

@@ -10,6 +10,7 @@ _STEPS = 7
 _TOKENS_ADDED_BY_A_STEP = 500
 _TOKENS_GENERATED_IN_A_STEP = 100
 _SMALLEST_PREFIX = 1_000
+_BYTES_A_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class RunSize:
     """In tokens."""
 
     shared: int
-    """The start that all prompts have in common."""
+    """The start that all prompts have in common. 0 where that is not known."""
     prompts: list[list[int]]
     """The rest of each prompt, by agent."""
     reply_limit: int
@@ -55,6 +56,11 @@ class RunSize:
 
 def run_size(arm: PlannedArm) -> RunSize:
     settings, at_once = arm.settings, arm.described().concurrency or 1
+    if arm.traffic:
+        requests = [[each.load() for each in turns] for turns in arm.traffic.workload.draw(settings)]
+        limits = (limit for turns in requests for limit in turns[-1].limits.values())
+        prompts = [[len(request.data) // _BYTES_A_TOKEN for request in turns] for turns in requests]
+        return RunSize(0, prompts, settings.max_tokens or max(limits, default=0), at_once)
     steps = [settings.history_tokens + _TOKENS_ADDED_BY_A_STEP * step for step in range(_STEPS)][: settings.max_steps]
     lead, limit = [_TOKENS_ADDED_BY_A_STEP], settings.resolved_profile().max_tokens or 0
     return RunSize(max(settings.prefix_tokens, _SMALLEST_PREFIX), [*[steps] * settings.agents, lead], limit, at_once)

@@ -17,6 +17,7 @@ from msgspec import Meta
 from analysis.design import DEFAULT_ALPHA, DEFAULT_MARGIN, Design
 from experiments.plans.arms import SETTINGS, PlannedArm, build_arms
 from experiments.plans.engines import read_engines
+from experiments.plans.workload import Workload
 from swarm.errors import SwarmError, UsageError
 from swarm.flags import as_flags
 from swarm.validation import convert, suggest
@@ -44,6 +45,8 @@ class PlanFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     alpha: Annotated[float, Meta(gt=0, lt=0.5)] = DEFAULT_ALPHA
     margin: Annotated[float, Meta(gt=0, lt=1)] = DEFAULT_MARGIN
     early_stop: bool = False
+    traffic: Annotated[str, Meta(min_length=1)] | None = None
+    """A record whose requests are sent in place of the swarm's own tasks."""
     labs_at_once: Annotated[int, Meta(ge=1)] = 4
     """The most lab engines to keep up. Each takes about 1.3 GB."""
     retry_wait: Annotated[float, Meta(ge=0, le=86_400)] = 20
@@ -106,7 +109,8 @@ def load_plan(source: str, overrides: Overrides | None = None) -> Plan:
     file = convert(document, PlanFile, source)
     try:
         engines = read_engines(file.engines, path.parent)
-        arms = build_arms(_baseline(file, overrides), file.factors, file.design, engines, path.parent)
+        workload = Workload(path.parent / Path(file.traffic).expanduser()) if file.traffic else None
+        arms = build_arms(_baseline(file, overrides), file.factors, file.design, engines, path.parent, workload)
     except UsageError as error:
         raise UsageError(f"{source}: {_scrub(str(error), ())}") from None
     secrets = tuple(_secrets(text))

@@ -1,12 +1,16 @@
 """The manipulation check: what an arm's settings do to one fixed history, in the request and in the prompt."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import msgspec
 from packaging.version import Version
 
 from analysis.design import Check
+from experiments.plans.plan import Plan
+from experiments.runner.schedule import recorded_requests
 from replay_formats import AssistantTurn, Conversation, ToolCall, ToolResult, UserMessage
 from replay_formats.conversation import ReasoningField
 from swarm.agents.clients import prepare_client
@@ -16,14 +20,13 @@ from swarm.agents.requests import RequestBuilder
 from swarm.agents.settings import RunSettings
 from swarm.agents.tasks import generate
 from swarm.errors import SwarmError
+from swarm.isolate.request import RawRequest
+from swarm.replay.traffic import RecordedRequest
 from swarm.wire import Reply, assemble
-from swarm.wire.apis import CHAT, agent_api
+from swarm.wire.apis import agent_api
 from swarm.wire.client import Client
-from swarm.wire.documents import encode, parse
+from swarm.wire.documents import parse
 from swarm.wire.token_sources import DEFAULT_SOURCE, TokenSource, identify
-
-# Enough to see which field the server puts reasoning in.
-_PROBE_TOKENS = 16
 
 
 async def check_arm(name: str, settings: RunSettings, target: Target) -> Check:
@@ -49,6 +52,39 @@ async def check_arm(name: str, settings: RunSettings, target: Target) -> Check:
     )
 
 
+async def check_traffic(name: str, requests: Sequence[RawRequest], target: Target) -> Check:
+    """The same on recorded requests. The model's name is no part of what an arm does to them."""
+    async with Client(target.endpoint) as client:
+        source, _ = await identify(client)
+        prompts = [(await _ask_for_prompt(client, source, request)).prompt_token_ids for request in requests]
+    prompt_digest = _digest(msgspec.json.encode(prompts)) if all(prompts) else None
+    sent = b"".join(request.without("model").data for request in requests)
+    return Check(arm=name, request_digest=_digest(sent), prompt_digest=prompt_digest)
+
+
+def telling_requests(plan: Plan) -> list[RecordedRequest]:
+    """The first request of the traffic, and for each arm the first that it sends differently from the baseline."""
+    found = {each.number: each for each in islice(recorded_requests(plan), 1)}
+    arms = [arm.traffic for arm in plan.arms if arm.traffic]
+    for arm in arms[1:]:
+        changed = (each for each in recorded_requests(plan) if arm.request(each, "") != arms[0].request(each, ""))
+        found |= {each.number: each for each in islice(changed, 1)}
+    return list(found.values())
+
+
+async def _ask_for_prompt(client: Client, source: TokenSource, request: RawRequest) -> Reply:
+    """Only the prompt matters, so ask for its tokens and for a short reply."""
+    # An API that gives no tokens is asked through the Chat Completions request that stands for it.
+    if not source.asking(agent_api(request.api)):
+        request = request.as_chat() or request
+    asking = request.cut_short().with_fields(source.asking(agent_api(request.api)))
+    reply = assemble(await source.deliver(lambda: client.send(asking.api, asking.data)))
+    # A refusal may only be of the field for tokens. Any other reason shows in the run, with its advice.
+    if reply.status is None or reply.status == 429 or reply.status >= 500:
+        raise SwarmError(f"{client.endpoint} failed the check of this arm's prompt: {reply.error}")
+    return reply
+
+
 def _imitation(settings: RunSettings) -> RunSettings:
     """A real client cannot be handed a history, so the profile that is tested against it stands in."""
     version = prepare_client(settings).version
@@ -71,17 +107,7 @@ class _Probe:
         )
 
     async def send(self, request: bytes) -> Reply:
-        """Only the prompt matters, so ask for its tokens and for a short reply."""
-        api = agent_api(self.settings.api)
-        # An API that gives no tokens is asked through the Chat Completions request that stands for it.
-        if not self.source.asking(api) and (twin := api.as_chat(parse(request))):
-            api, request = CHAT, encode(twin)
-        body = api.with_limit(parse(request), _PROBE_TOKENS) | self.source.asking(api)
-        reply = assemble(await self.source.deliver(lambda: self.client.send(api.name, encode(body))))
-        # A refusal may only be of the field for tokens. Any other reason shows in the run, with its advice.
-        if reply.status is None or reply.status == 429 or reply.status >= 500:
-            raise SwarmError(f"{self.client.endpoint} failed the check of this arm's prompt: {reply.error}")
-        return reply
+        return await _ask_for_prompt(self.client, self.source, RawRequest(self.settings.api, parse(request)))
 
     def _history(self, field: ReasoningField, when: str) -> Conversation:
         """It has something for each replay setting to act on: reasoning, parallel calls and a failed attempt."""

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 from analysis.experiment_folder import (
@@ -20,9 +21,10 @@ from analysis.experiment_folder import (
 )
 from analysis.sources import EarlyStop
 from experiments.plans.plan import Plan
+from experiments.runner.manipulation import telling_requests
 from experiments.runner.pool import EnginePool, EngineSlots, forecast_gpu_hours, schedule_on
 from experiments.runner.preparation import check_machine, pass_preflight, prepare_inputs, provision, with_served_models
-from experiments.runner.schedule import Trial
+from experiments.runner.schedule import Trial, recorded_requests
 from experiments.runner.trial import check_trial, run_trial
 from swarm import eventloop
 from swarm.diagnose import Summary
@@ -70,9 +72,9 @@ def run_experiment(
     gpus, labs = check_machine(plan), plan.file.labs_at_once
     plan = with_served_models(plan)
     prepare_inputs(plan, listener.tell)
-    manifest = Manifest(
-        name=plan.name, design=plan.design, command=plan.command, plan=plan.text, fingerprint=plan.fingerprint
-    )
+    manifest = _manifest(plan)
+    for note in manifest.notes:
+        listener.tell(note)
     with (
         write_experiment(out, manifest) as folder,
         contextlib.closing(EnginePool(EngineSlots(gpus, labs), out / "engines", listener.tell)) as pool,
@@ -85,12 +87,24 @@ def run_experiment(
         return ExperimentEnding(folder, runner.set_aside)
 
 
+def _manifest(plan: Plan) -> Manifest:
+    """A proxy's folder may grow, and an experiment is resumed only on the requests that it began with."""
+    fingerprint, notes = plan.fingerprint, []
+    if traffic := plan.arms[0].traffic:
+        digests = b"".join(sha256(each.load().data).digest() for each in recorded_requests(plan))
+        fingerprint, notes = f"{fingerprint}-{sha256(digests).hexdigest()[:16]}", traffic.workload.notes
+    return Manifest(
+        name=plan.name, design=plan.design, command=plan.command, plan=plan.text, fingerprint=fingerprint, notes=notes
+    )
+
+
 class _Runner:
     def __init__(
         self, plan: Plan, folder: ExperimentFolder, pool: EnginePool, listener: Listener, gpus: Sequence[str]
     ) -> None:
         self._plan, self._folder, self._pool, self._listener = plan, folder, pool, listener
         self._gpus, self._owes_forecast = gpus, bool(gpus)
+        self._telling = telling_requests(plan)
         self.set_aside: dict[str, str] = {}
 
     def run(self, schedule: Iterable[list[Trial]]) -> None:
@@ -141,7 +155,7 @@ class _Runner:
     def _try(self, trial: Trial, engine: Engine) -> None:
         self._listener.started(trial)
         if trial.arm.name not in self._folder.checks:
-            self._folder.record(eventloop.run(check_trial(trial, engine)))
+            self._folder.record(eventloop.run(check_trial(trial, engine, self._telling)))
         name = self._folder.new_run_folder(trial.block, trial.arm.name)
         run, summary = eventloop.run(run_trial(trial, engine, self._folder.path, name, self._listener.attempted))
         self._folder.record(run)

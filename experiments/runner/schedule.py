@@ -10,6 +10,7 @@ from experiments.plans.arms import PlannedArm
 from experiments.plans.plan import MAX_BLOCKS, Plan
 from swarm.agents.settings import RunSettings
 from swarm.engines import EngineSpec, LabEngine
+from swarm.replay.traffic import RecordedRequest
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,14 @@ class Trial:
             return spec
         seed = random.Random(f"{spec.script.seed} {self.block} {self.arm.name}").getrandbits(48)
         return replace(spec, script=replace(spec.script, seed=seed))
+
+
+def recorded_requests(plan: Plan) -> Iterator[RecordedRequest]:
+    """All that the baseline sends of the plan's traffic, if it has any."""
+    if traffic := plan.arms[0].traffic:
+        for block in range(plan.file.blocks):
+            for turns in traffic.workload.draw(Trial(block, plan.arms[0]).settings):
+                yield from turns
 
 
 def groups(plan: Plan, *, engines_fit: bool) -> Iterator[list[Trial]]:

@@ -6,7 +6,8 @@ A run that was interrupted is made again from its start, since its load is part 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -15,26 +16,37 @@ import msgspec
 from analysis.design import Check
 from analysis.experiment_folder import FinishedRun, Load
 from experiments.plans.engines import FIXES
-from experiments.runner.manipulation import check_arm
+from experiments.plans.workload import ArmTraffic
+from experiments.runner.manipulation import check_arm, check_traffic
 from experiments.runner.schedule import Trial
+from swarm import eventloop
 from swarm.agents.clients import run_client
 from swarm.agents.launcher import Target, run_swarm
+from swarm.agents.load import LoadMonitor
 from swarm.agents.observer import Observer
+from swarm.agents.settings import RunSettings
 from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, Summary
 from swarm.engines import Engine, LabEngine
 from swarm.engines.backends import BACKENDS
 from swarm.errors import SwarmError
 from swarm.proxy.server import serve_proxy
 from swarm.record import AgentOutcome
+from swarm.replay.traffic import RecordedRequest
+from swarm.session import open_session
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.token_sources import identify
 
 _SAMPLE_SECONDS = 0.5
+_MOST_LOST = 0.1
+"""Recorded requests are not retried, so a run of them is spoilt once this share is lost on the way."""
 
 
-async def check_trial(trial: Trial, engine: Engine) -> Check:
+async def check_trial(trial: Trial, engine: Engine, telling: Sequence[RecordedRequest]) -> Check:
     async with _target(trial, engine) as target:
+        if traffic := trial.arm.traffic:
+            requests = [traffic.request(each, target.model) for each in telling]
+            return await check_traffic(trial.arm.name, requests, target)
         return await check_arm(trial.arm.name, trial.arm.settings, target)
 
 
@@ -48,13 +60,40 @@ async def run_trial(
     async with Client(endpoint) as client:
         _, version = await identify(client)
     async with _target(trial, engine) as target, _sampling(endpoint) as samples:
-        run = run_client if trial.settings.client else run_swarm
+        own_agents = run_client if trial.settings.client else run_swarm
+        run = partial(_send_traffic, trial.arm.traffic) if trial.arm.traffic else own_agents
         summary = await run(trial.settings, target, root / folder, losses)
     engine.check()
     if losses.reasons:
         raise SwarmError(f"{len(losses.reasons)} agent(s) were lost to failures of the server: {losses.reasons[0]}")
     seconds = time.monotonic() - started
     return FinishedRun(trial.block, trial.arm.name, folder, version, _load(samples), seconds), summary
+
+
+async def _send_traffic(
+    traffic: ArmTraffic, settings: RunSettings, target: Target, out: Path, observer: Observer
+) -> Summary:
+    """Each conversation is an agent, which goes on with its recorded history whatever the replies are."""
+    summary, slots, load = Summary(), asyncio.Semaphore(settings.concurrency or settings.agents), LoadMonitor()
+
+    async def converse(agent: str, turns: list[RecordedRequest]) -> None:
+        async with slots:
+            for step, recorded in enumerate(turns):
+                request = traffic.request(recorded, session.model)
+                with load.request():
+                    judged = await session.attempt(request.api, request.data, agent, step)
+                summary.add(judged)
+                observer.judged(judged)
+
+    eventloop.allow_many_connections()
+    async with open_session(target, settings, out, kind="traffic") as session:
+        drawn = enumerate(traffic.workload.draw(settings))
+        await asyncio.gather(*(converse(f"agent-{number}", turns) for number, turns in drawn))
+        assert session.writer
+        session.writer.finish(load.stop())
+    if (lost := summary.causes["transport"]) > _MOST_LOST * summary.attempts:
+        raise SwarmError(f"{lost} of {summary.attempts} requests got no answer from the server.")
+    return summary
 
 
 def _replica(trial: Trial, engine: Engine) -> Endpoint:

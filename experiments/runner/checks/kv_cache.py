@@ -96,7 +96,7 @@ def check_kv_cache(
         return fails(_TOPIC, f"{facts} vLLM starts only if a whole context of {context:,} fits. Lower --max-model-len.")
     with_replies = run.held_at_once + run.at_once * run.reply_limit
     facts += f" {run.at_once} agent(s) need about {run.held_at_once:,}, and {with_replies:,} with the longest replies."
-    if run.held_at_once > tokens:
+    if run.shared and run.held_at_once > tokens:
         return fails(_TOPIC, f"{facts} Use fewer agents, shorter histories, more GPUs or `--kv-cache-dtype fp8`.")
     if max(with_replies, context or 0) > _USABLE * tokens:
         return warning(_TOPIC, f"{facts} Requests may have to wait, so that the load is lower than planned.")
