@@ -42,8 +42,10 @@ def random_turns(seed: int, count: int) -> list[UnseenTurn]:
 
     def turn() -> UnseenTurn:
         calls = [(name, members(2)) for name in rng.sample(_TOOLS, rng.choice([0, 1, 1, 2, 3]))]
-        text = f"Behold {words()}." * (not calls or rng.random() < 0.4)
-        return UnseenTurn(f"Pondering {words()}." * (rng.random() < 0.7), text, calls)
+        text = f"Behold {words()}."
+        text = text if not calls or rng.random() < 0.4 else ""
+        reasoning = f"Pondering {words()}."
+        return UnseenTurn(reasoning if rng.random() < 0.7 else "", text, calls)
 
     return [turn() for _ in range(count)]
 
@@ -107,8 +109,8 @@ def _message(turn: UnseenTurn, as_string: bool, no_text: str | None, ids: str) -
         }
         for number, (name, arguments) in enumerate(turn.calls)
     ]
-    thinking = {"reasoning_content": turn.reasoning} | dict.fromkeys(
-        ["reasoning", "thinking"] * bool(turn.reasoning), turn.reasoning
+    thinking = dict.fromkeys(
+        ["reasoning_content", *(["reasoning", "thinking"] if turn.reasoning else [])], turn.reasoning
     )
     return {
         "role": "assistant",

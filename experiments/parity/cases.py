@@ -8,9 +8,10 @@ from typing import Annotated
 import msgspec
 
 from swarm.formats.patterns import MARKER, fill
-from swarm.lab.choice import shipped_dialect
-from swarm.lab.dialects import DIALECTS, LabDialect
+from swarm.lab.choice import shipped_family
+from swarm.lab.family import Family
 from swarm.lab.solver import Call
+from swarm.lab.templates import IN_MAKERS_SHAPE
 
 TOKEN_BREAK = "¦"
 """In an output, this ends a token and is not played. Inside a marker, it makes the marker ordinary text."""
@@ -22,7 +23,7 @@ Sizes = tuple[Annotated[int, msgspec.Meta(ge=1)], ...]
 
 
 class Case(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """One raw output. What should arrive is read from it by the diagnosis's dialect."""
+    """One raw output. What should arrive is read from it by its family's format."""
 
     name: Annotated[str, msgspec.Meta(min_length=1)]
     output: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_OUTPUT_CHARACTERS)]
@@ -54,9 +55,9 @@ _NEED_THINKING = ("think-only", "no-think-close", "cut-in-thinking")
 _EXHAUSTIVE = ("text", "one-call", "parallel-calls", "end-no-response-close", "end-no-message-close", "end-bare")
 
 
-def built_in_cases(dialect: str | LabDialect) -> list[Case]:
+def built_in_cases(dialect: str | Family) -> list[Case]:
     """Most are as short as they can be, since the placements of a merged delta grow with the square of the length."""
-    family = shipped_dialect(dialect) if isinstance(dialect, str) else dialect
+    family = shipped_family(dialect) if isinstance(dialect, str) else dialect
     outputs = [*_common_outputs(family), *_own_outputs(family)]
     needless = () if family.think_close else _NEED_THINKING
     return [
@@ -72,19 +73,19 @@ def built_in_cases(dialect: str | LabDialect) -> list[Case]:
     ]
 
 
-def _turn(family: LabDialect, text: str = "", *calls: Call, thought: str = _THOUGHT) -> str:
+def _turn(family: Family, text: str = "", *calls: Call, thought: str = _THOUGHT) -> str:
     ids = [f"functions.{call.name}:{number}" for number, call in enumerate(calls)]
     return _thinking(family, thought) + family.write_answer(text, calls, ids)
 
 
-def _thinking(family: LabDialect, thought: str = _THOUGHT) -> str:
+def _thinking(family: Family, thought: str = _THOUGHT) -> str:
     """The model opens its thinking where the prompt does not."""
-    thinking = family.format and family.format.thinking
+    thinking = family.format.thinking
     opening = family.think_open if thinking and thinking.prompt == "neither" else ""
     return opening + thought + family.think_close if family.think_close else ""
 
 
-def _common_outputs(family: LabDialect) -> Iterator[tuple[str, str]]:
+def _common_outputs(family: Family) -> Iterator[tuple[str, str]]:
     one_call = _turn(family, "", _READ)
     yield "text", _turn(family, "All is well.")
     yield "think-only", _thinking(family)
@@ -104,8 +105,7 @@ def _common_outputs(family: LabDialect) -> Iterator[tuple[str, str]]:
     yield "cut-in-arguments", one_call.partition(".py")[0]
 
 
-def _own_outputs(family: LabDialect) -> Iterator[tuple[str, str]]:
-    assert family.format
+def _own_outputs(family: Family) -> Iterator[tuple[str, str]]:
     thinking, text_close = _thinking(family), family.format.text.close
     if family.format.calls[0].id:
         for name, call_id in _K2_IDS.items():
@@ -126,20 +126,18 @@ def _source_text(characters: int) -> str:
     return "".join(itertools.islice(lines, characters // 40))[:characters]
 
 
-def _spaced(family: LabDialect, output: str) -> str:
+def _spaced(family: Family, output: str) -> str:
     """White space between the parts of a turn. Inside an argument that is not JSON it would be part of the value."""
-    assert family.format
     form = family.format.calls[0]
-    if family.name in DIALECTS and not form.argument:
+    if family.name in IN_MAKERS_SHAPE and not form.argument:
         return re.sub("|".join(map(re.escape, family.plain_tokens)), lambda found: f" {found[0]}\n", output)
     tails = (form.argument.rpartition("}")[2], form.call.rpartition("}")[2])
     ends = [end.strip() for end in (family.think_close, family.format.text.close, *tails) if MARKER.search(end)]
     return re.sub("|".join(map(re.escape, ends)) or r"\Z", lambda found: f"{found[0]}\n", output)
 
 
-def _marker_like(family: LabDialect) -> str:
+def _marker_like(family: Family) -> str:
     """Text about markers, as a model writes it when it works on a parser. Only its tokens tell it from markup."""
-    assert family.format
     form, tokens = family.format.calls[0], {*family.special_tokens, *family.plain_tokens}
     # Beside a bare value, a call's own closing tag is seldom a token, and then no parser could tell the two apart.
     markup = fill(form.section, calls=form.call) if form.argument else form.section + form.call

@@ -39,13 +39,9 @@ async def fill_cell(cell: Cell, case: Case, probe: Probe, options: CellOptions) 
         cell.tokens, cell.status = output.length, "forbidden"
         return
     streams = await asyncio.gather(*(probe.play(cell.api, output, sizes, unary.reply) for sizes in planned))
-    for trial, families in zip(streams, planned.values(), strict=True):
-        for count in (
-            cell.streamed,
-            *(cell.groupings.setdefault(family, StreamCount()) for family in sorted(families)),
-        ):
-            count.tried += 1
-            count.failed += trial.fault is not None
+    cell.streamed = _count(streams)
+    for kind in sorted(set().union(*planned.values())):
+        cell.groupings[kind] = _count([trial for trial in streams if kind in planned[trial.sizes or ()]])
     cell.tokens, cell.possible_placements = output.length, placement_count(output.length)
     cell.unary = unary.fault.kind if unary.fault else "ok"
     cell.unlike_unary = sum(not _alike(trial.reply, unary.reply) for trial in streams)
@@ -57,6 +53,10 @@ async def fill_cell(cell: Cell, case: Case, probe: Probe, options: CellOptions) 
             by_kind.setdefault(trial.fault.kind, []).append(trial)
     cell.failures = await asyncio.gather(*(_smallest(probe, cell.api, alike, options) for alike in by_kind.values()))
     cell.status = "fail" if by_kind else "pass"
+
+
+def _count(streams: list[PlayedOutput]) -> StreamCount:
+    return StreamCount(tried=len(streams), failed=len([trial for trial in streams if trial.fault]))
 
 
 def _alike(one: Reply, other: Reply) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from swarm.diagnose import Cause, Symptom, judge
 from swarm.diagnose.calls import same_calls, undelivered
-from swarm.diagnose.symptom import leaked_marker
+from swarm.diagnose.markers import leaked_marker
 from swarm.formats import Format, Generation, RawCall, reader_of
 from swarm.text import one_line
 from swarm.wire import ReceivedCall, Reply, parse_arguments
@@ -42,15 +42,15 @@ class Mismatch(NamedTuple):
 
 
 def find_fault(
-    output: str, truncated: bool, dialect: Format, reply: Reply, unary: Reply | None = None
+    output: str, truncated: bool, format: Format, reply: Reply, unary: Reply | None = None
 ) -> Mismatch | None:
     """None if the reply holds what the model wrote. White space around the text and the reasoning does not count."""
-    generation = read_typed(dialect, output)
+    generation = read_typed(format, output)
     difference = next(_differences(generation, truncated, reply, unary), None)
     if difference is None:
         return None
     kind, detail = difference
-    verdict = judge(reply, output + ("" if truncated else dialect.end_tokens[0]), dialect)
+    verdict = judge(reply, output + ("" if truncated else format.end_tokens[0]), format)
     # Where the diagnosis sees the same loss, its words for it are used.
     if kind in ("lost_call", "changed_text") and verdict.symptom in ("think_only", "empty", "broken_call"):
         kind = verdict.symptom
@@ -60,9 +60,9 @@ def find_fault(
     return Mismatch(kind, _USUAL_CAUSES.get(kind, "parser_dropped"), detail)
 
 
-def read_typed(dialect: Format, output: str) -> Generation:
+def read_typed(format: Format, output: str) -> Generation:
     """Where a format writes every value as text, one that is JSON has that type: parity declares its tools so."""
-    generation = reader_of(dialect).read(output)
+    generation = reader_of(format).read(output)
     return replace(generation, calls=tuple(map(_typed, generation.calls)))
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from experiments.parity.cases import Case, Sizes
 
-Family = Literal["given", "fixed", "placement", "random"]
+GroupingKind = Literal["given", "fixed", "placement", "random"]
 
 _FIXED_SIZES = (1, 2, 3, 4, 5, 8, 16, 32, 64, 256, 1024)
 _RANDOM_GROUPINGS = 6
@@ -49,20 +49,20 @@ def placement_count(tokens: int) -> int:
     return math.comb(tokens, 2)
 
 
-def groupings(case: Case, tokens: int, options: GroupingOptions) -> dict[Sizes, set[Family]]:
-    """Each distinct grouping of a case's tokens, with the families that it belongs to."""
+def groupings(case: Case, tokens: int, options: GroupingOptions) -> dict[Sizes, set[GroupingKind]]:
+    """Each distinct grouping of a case's tokens, with the kinds that it is of."""
     rng = random.Random(f"{options.seed} {case.name}")
-    families: dict[Family, Iterable[Sizes]] = {"given": filter(None, [options.only or case.sizes])}
+    kinds: dict[GroupingKind, Iterable[Sizes]] = {"given": filter(None, [options.only or case.sizes])}
     if not options.only:
-        families["fixed"] = [(size,) for size in _fixed_sizes(tokens)]
+        kinds["fixed"] = [(size,) for size in _fixed_sizes(tokens)]
         limit = _placement_limit(case, tokens, options)
         limit = limit if options.placements is None else min(limit, options.placements)
-        families["placement"] = _placements(tokens, limit, rng)
-        families["random"] = _random(tokens, rng)
-    found: dict[Sizes, set[Family]] = {}
-    for family, members in families.items():
+        kinds["placement"] = _placements(tokens, limit, rng)
+        kinds["random"] = _random(tokens, rng)
+    found: dict[Sizes, set[GroupingKind]] = {}
+    for kind, members in kinds.items():
         for sizes in members:
-            found.setdefault(expand(sizes, tokens), set()).add(family)
+            found.setdefault(expand(sizes, tokens), set()).add(kind)
     return found
 
 

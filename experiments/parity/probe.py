@@ -54,7 +54,7 @@ class Output:
     @property
     def length(self) -> int:
         """The tokens that the engine generates, the end token among them."""
-        return len(self.tokens) + (not self.truncated)
+        return len(self.tokens) if self.truncated else len(self.tokens) + 1
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class Probe:
     """Talks to one lab. `replies` is the lab itself, or a proxy in front of it."""
 
     def __init__(
-        self, lab: Client, replies: Client, model: str, dialect: Format, source: type[TokenSource] = VllmTokens
+        self, lab: Client, replies: Client, model: str, format: Format, source: type[TokenSource] = VllmTokens
     ) -> None:
-        self.dialect, self.source = dialect, source
+        self.format, self.source = format, source
         self.requests = 0
         self._lab, self._replies, self._model = lab, replies, model
         self._streams = asyncio.Semaphore(_STREAMS)
@@ -133,7 +133,7 @@ class Probe:
         reply = assemble(exchange)
         if MODEL_FAILED in reply.text and MODEL_FAILED not in output.text:
             raise SwarmError(f"The lab could not play an output on {api}. {one_line(reply.text)}")
-        return PlayedOutput(output, sizes, reply, find_fault(output.text, output.truncated, self.dialect, reply, unary))
+        return PlayedOutput(output, sizes, reply, find_fault(output.text, output.truncated, self.format, reply, unary))
 
     def _body(self, api: ParityApi, output: Output, sizes: Sizes | None) -> dict[str, Any]:
         dictation = Dictation([token.id for token in output.tokens], sizes or (output.length,))
@@ -143,11 +143,11 @@ class Probe:
         wire, carrier = agent_api(api), "custom_params" if self.source is SglangTokens else "vllm_xargs"
         options = RequestOptions(
             model=self._model,
-            tools=_tools_for(self.dialect, output.text),
+            tools=_tools_for(self.format, output.text),
             stream=sizes is not None,
             include_usage=False,
             # vLLM reports `length` for a reply whose end token is the last that the limit allows.
-            max_tokens=output.length + (not output.truncated),
+            max_tokens=output.length if output.truncated else output.length + 1,
             extra={carrier: dictation, **(self.source.asking(wire) if shows_sizes(api, self.source) else {})},
         )
         return wire.build_body([UserMessage(word)], ReplayFormat(), options)
@@ -167,10 +167,10 @@ def _starts_character(token: Token) -> bool:
     return token.spelling[0] & 0xC0 != 0x80
 
 
-def _tools_for(dialect: Format, output: str) -> Sequence[dict[str, Any]]:
+def _tools_for(format: Format, output: str) -> Sequence[dict[str, Any]]:
     """Declare the tools that the output calls, and always one: vLLM runs its tool parser only when there is one."""
     arguments: dict[str, list[object]] = {}
-    for call in read_typed(dialect, output).calls:
+    for call in read_typed(format, output).calls:
         in_id = re.match(r"functions[._]([\w-]+?)(?:[_:]\d|$)", call.id or "")
         name = call.name or (in_id[1] if in_id else "Read")
         arguments.setdefault(name, []).append(parse_arguments(call.arguments) or {})

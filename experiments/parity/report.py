@@ -13,6 +13,7 @@ from experiments.parity.results import Cell, CellFailure, Matrix
 from experiments.parity.runner import ParitySettings
 from experiments.parity.user_cases import CaseFile
 from swarm.flags import as_flags, command_line
+from swarm.record.private import private_folder, write_private
 from swarm.text import printable
 
 PAGE = "parity.html"
@@ -21,13 +22,13 @@ _LONGEST_INLINE = 600
 
 def write_report(matrix: Matrix, settings: ParitySettings, folder: Path) -> None:
     """Give each failure its command, and write the files."""
-    folder.mkdir(parents=True, exist_ok=True)
+    private_folder(folder)
     failures = [(cell, failure) for cell in matrix.cells for failure in cell.failures]
     for number, (cell, failure) in enumerate(failures, 1):
         words = [*_where(cell, settings), *_what(cell, failure, folder / f"failure-{number}.json")]
         failure.command = command_line(["swarm", "parity", *words])
-    (folder / "parity.json").write_bytes(msgspec.json.format(msgspec.json.encode(matrix)))
-    (folder / PAGE).write_text(render_page(matrix), encoding="utf-8")
+    write_private(folder / "parity.json", msgspec.json.format(msgspec.json.encode(matrix)))
+    write_private(folder / PAGE, render_page(matrix))
 
 
 def _where(cell: Cell, settings: ParitySettings) -> list[str]:
@@ -42,7 +43,7 @@ def _what(cell: Cell, failure: CellFailure, file: Path) -> list[str]:
     if len(failure.output) <= _LONGEST_INLINE and printable(failure.output) == failure.output:
         return [*sizes, *(["--truncated"] if failure.truncated else []), "--output", failure.output]
     case = Case(name=cell.case, output=failure.output, dialect=cell.dialect, truncated=failure.truncated)
-    file.write_bytes(msgspec.json.encode(CaseFile([case])))
+    write_private(file, msgspec.json.encode(CaseFile([case])))
     return [*sizes, "--cases", str(file)]
 
 

@@ -22,14 +22,14 @@ from swarm.engines.cache import Progress, quiet
 from swarm.engines.vllm import VLLM
 from swarm.errors import SwarmError
 from swarm.formats import FORMATS
-from swarm.lab.choice import ModelChoice, choose_dialect, shipped_dialect
-from swarm.lab.dialects import LabDialect
+from swarm.lab.choice import ModelChoice, choose_family, shipped_family
+from swarm.lab.family import Family
 from swarm.proxy.server import serve_proxy
 from swarm.record.types import LAB_MODEL_PREFIX
 from swarm.repairs.settings import NO_REPAIRS
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
-from swarm.wire.documents import json_object
+from swarm.wire.documents import json_object, objects
 from swarm.wire.token_sources import identify
 
 ParityFix = Literal["unary", "rescue", "terminator", "k3-parser"]
@@ -53,13 +53,9 @@ class ParitySettings:
     shrink: bool = True
     fixes: Sequence[ParityFix] = ()
     server_flags: tuple[str, ...] = ()
-    tokenizer: str | None = None
-    format: str | None = None
-    chat_template: str | None = None
-    tool_parser: str | None = None
-    reasoning_parser: str | None = None
+    model: ModelChoice = field(default_factory=ModelChoice)
     parser_plugin: str | None = None
-    learned: LabDialect | None = None
+    learned: Family | None = None
     """The one family to play, where it comes from the tokenizer, the format or the template."""
 
     @property
@@ -68,8 +64,8 @@ class ParitySettings:
 
     def model_options(self, dialect: str) -> dict[str, Any]:
         """The fields of a lab that plays this dialect. Each is also a flag."""
-        given = {name: getattr(self, name) for name in (*ModelChoice.__struct_fields__[1:], "parser_plugin")}
-        return {"dialect": "" if self.learned else dialect, **given}
+        own = {"dialect": "" if self.learned else dialect, "parser_plugin": self.parser_plugin}
+        return msgspec.structs.asdict(self.model) | own
 
     def cases_of(self, dialect: str) -> list[Case]:
         return [case for case in self.cases if case.dialect == dialect]
@@ -120,7 +116,7 @@ def _configured(spec: LabEngine, dialect: str, settings: ParitySettings) -> LabE
 
 def _lacks_parser(error: EngineError, spec: LabEngine) -> bool:
     """A parser that the user named is more likely misspelled, and vLLM's error lists the right names."""
-    family = choose_dialect(spec.model_choice)
+    family = choose_family(spec.model_choice)
     names = {family.tool_parser, family.reasoning_parser} - {spec.tool_parser, spec.reasoning_parser, ""}
     error_start = error.cause.partition("(chose from")[0].partition("Available")[0]
     return bool(_MISSING_PARSER.search(error.cause)) and any(name in error_start for name in names)
@@ -140,8 +136,7 @@ async def run_pass(engine: Engine, settings: ParitySettings, matrix: Matrix, pro
     assert isinstance(engine.spec, LabEngine | UrlEngine)
     started = time.monotonic()
     async with Client(Endpoint(engine.url), _SILENCE_SECONDS) as lab, _through_fixes(lab, settings.fixes) as replies:
-        family = engine.lab.dialect if engine.lab else await _served_family(lab, settings)
-        assert family.format
+        family = engine.lab.family if engine.lab else await _served_family(lab, settings)
         dialect = family.name
         cases = {case.name: case for case in settings.cases_of(dialect)}
         if not cases:
@@ -172,20 +167,22 @@ async def run_pass(engine: Engine, settings: ParitySettings, matrix: Matrix, pro
     progress(f"  {dialect}: {failed} of {len(cells)} cells fail, {probe.requests:,} requests in {seconds:.0f} s")
 
 
-def _setup(family: LabDialect, settings: ParitySettings) -> str:
+def _setup(family: Family, settings: ParitySettings) -> str:
     parsers = " and ".join(dict.fromkeys(filter(None, (family.tool_parser, family.reasoning_parser))))
-    vocabulary = f"the vocabulary of {settings.tokenizer}" if settings.tokenizer else "a stand-in vocabulary"
+    vocabulary = (
+        f"the vocabulary of {settings.model.tokenizer}" if settings.model.tokenizer else "a stand-in vocabulary"
+    )
     return f"Parsed by {parsers}, with {vocabulary} and {family.template_origin} template."
 
 
-async def _served_family(lab: Client, settings: ParitySettings) -> LabDialect:
+async def _served_family(lab: Client, settings: ParitySettings) -> Family:
     listing = await lab.fetch("/v1/models")
-    served = [str(model.get("id")) for model in json_object(listing).get("data", ()) if isinstance(model, dict)]
+    served = [str(model.get("id")) for model in objects(json_object(listing).get("data"))]
     for name in (name.removeprefix(LAB_MODEL_PREFIX) for name in served if name.startswith(LAB_MODEL_PREFIX)):
         if settings.learned and name == settings.learned.name:
             return settings.learned
         if name in FORMATS:
-            return shipped_dialect(name)
+            return shipped_family(name)
         raise SwarmError(f"The lab serves {name}. Give the --tokenizer, --chat-template or --format that it was given.")
     raise SwarmError(
         f"{lab.endpoint!r} is not a running lab ({listing.fault or 'it serves no scripted model'}). "

@@ -46,7 +46,7 @@ async def _sweep(length: Callable[[], int], change: TryCut) -> None:
         start = misses = 0
         while start < length() and (misses < _WIDE_MISSES or (width <= _NARROW and length() <= SHORT_TOKENS)):
             kept = await change(start, start + width)
-            misses += kept is False
+            misses += 1 if kept is False else 0
             start += 0 if kept else width
 
 
@@ -55,11 +55,8 @@ class _Shrinker:
         self.best = failure
         self._probe, self._api = probe, api
         self._budget = _BUDGET
-        format = probe.dialect
-        self._markers = {
-            marker.encode() for marker in (*probe.dialect.control_markers, *(format.tags if format else ()))
-        }
-        self._markup = _markup_of(format) if format else []
+        self._markers = {marker.encode() for marker in (*probe.format.control_markers, *probe.format.tags)}
+        self._markup = _markup_of(probe.format)
 
     async def drop_calls(self) -> None:
         while len((before := self._read(self.best.output)).calls) > 1:
@@ -107,7 +104,7 @@ class _Shrinker:
         return [delta for delta, size in enumerate(self.best.sizes or ()) for _ in range(size)]
 
     def _read(self, output: Output) -> Generation:
-        return read_typed(self._probe.dialect, output.text)
+        return read_typed(self._probe.format, output.text)
 
     async def _keep_if_alike(self, output: Output, sizes: Sizes | None) -> bool:
         assert self.best.fault

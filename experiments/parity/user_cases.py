@@ -9,12 +9,14 @@ from pathlib import Path
 import msgspec
 
 from experiments.parity.cases import Case, built_in_cases
-from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, judge_recording, load_decoder
+from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, judge_recording
 from swarm.errors import SwarmError, UsageError
 from swarm.formats import format_named
 from swarm.formats.detection import detect_format
+from swarm.formats.tokenizer import load_decoder
 from swarm.importers.detect import open_recordings
-from swarm.lab.dialects import DIALECTS, LabDialect
+from swarm.lab.family import Family
+from swarm.lab.templates import IN_MAKERS_SHAPE
 from swarm.validation import convert, suggest
 
 _MAX_FILE_BYTES = 16 * 2**20
@@ -69,11 +71,11 @@ def _replayable(attempts: Iterator[JudgedAttempt]) -> Iterator[JudgedAttempt]:
 
 def _case_of(judged: JudgedAttempt, name: str, where: str) -> Case:
     reply, generated = judged.attempt.reply, judged.attempt.generated or ""
-    dialect = detect_format(reply.model, generated)
+    format = detect_format(reply.model, generated)
     fields = {
         "name": name,
         "output": generated,
-        "dialect": dialect and dialect.name,
+        "dialect": format and format.name,
         "truncated": reply.truncated,
         "sizes": reply.delta_sizes,
     }
@@ -81,10 +83,10 @@ def _case_of(judged: JudgedAttempt, name: str, where: str) -> Case:
 
 
 def choose_cases(
-    own: Sequence[Case], dialects: Sequence[str], patterns: Sequence[str], learned: LabDialect | None = None
+    own: Sequence[Case], dialects: Sequence[str], patterns: Sequence[str], learned: Family | None = None
 ) -> list[Case]:
     """The user's own cases, or else the built-in ones, narrowed to dialects and to patterns of names."""
-    families: Iterable[str | LabDialect] = [learned] if learned else dialects or DIALECTS
+    families: Iterable[str | Family] = [learned] if learned else dialects or IN_MAKERS_SHAPE
     cases = [_settled(case, dialects, learned) for case in own]
     cases = cases or [case for family in families for case in built_in_cases(family)]
     if not (cases := [case for case in cases if not dialects or case.dialect in dialects]):
@@ -99,13 +101,10 @@ def choose_cases(
     return [case for case in cases if any(fnmatch.fnmatch(case.name, pattern) for pattern in patterns or ["*"])]
 
 
-def _settled(case: Case, chosen: Sequence[str], learned: LabDialect | None) -> Case:
+def _settled(case: Case, chosen: Sequence[str], learned: Family | None) -> Case:
     """Give a case its dialect: its own, the one that was chosen, or what its markers show. The lab ends the turn."""
     shown = "kimi-k3" if "<|sep|>" in case.output else "qwen3" if "<tool_call>" in case.output else "kimi-k2"
-    if learned and learned.format:
-        dialect = learned.format
-    else:
-        dialect = format_named(case.dialect or (chosen[0] if len(chosen) == 1 else shown))
-    end_token = dialect.end_token_of(case.output)
+    format = learned.format if learned else format_named(case.dialect or (chosen[0] if len(chosen) == 1 else shown))
+    end_token = format.end_token_of(case.output)
     output = case.output.rstrip().removesuffix(end_token) if end_token else case.output
-    return msgspec.structs.replace(case, dialect=dialect.name, output=output)
+    return msgspec.structs.replace(case, dialect=format.name, output=output)

@@ -6,7 +6,7 @@ import click
 
 from swarm.cli.terminal import print_json, show
 from swarm.errors import UsageError
-from swarm.formats import Format, RawCall, write_turn
+from swarm.formats import CallForm, Format, RawCall, write_turn
 
 _PROMPT = {
     "opens": "The prompt opens it.",
@@ -43,44 +43,39 @@ def command(source: str, model: str | None, as_json: bool) -> None:
 
 
 async def _from_server(url: str, model: str | None) -> Format:
+    from swarm import Endpoint, Target, open_session
     from swarm.formats.server import learn_from_server
-    from swarm.session.setup_check import choose_model, list_models
-    from swarm.wire import Endpoint
-    from swarm.wire.client import Client
-    from swarm.wire.token_sources import identify
 
-    async with Client(Endpoint(url)) as client:
-        chosen = choose_model(model, await list_models(client))
-        source, _ = await identify(client)
-        return await learn_from_server(source, chosen)
+    async with open_session(Target(Endpoint(url), model), learns_format=False) as session:
+        return await learn_from_server(session.examiner.source, session.model)
 
 
 def _show(format: Format) -> None:
-    thinking = format.thinking
-    rows = [
-        ("Thinking", f"{_around(thinking.open, thinking.close)}  {_PROMPT[thinking.prompt]}" if thinking else "none")
-    ]
-    if format.text.open or format.text.close.strip():
-        rows.append(("Text", _around(format.text.open, format.text.close)))
-    if format.calls:
-        form, others = format.calls[0], len(format.calls) - 1
-        rows += [("Calls", _quoted(form.section))] * (form.section.strip() != "{calls}")
-        rows += [("A call", _quoted(form.call) + f"  Other forms that are read: {others}." * bool(others))]
-        rows += [("Its id", _quoted(form.id))] * bool(form.id)
-        rows += [("An argument", _quoted(form.argument)) if form.argument else ("Arguments", "a JSON object")]
-    else:
-        rows.append(("A call", "not known"))
-    rows.append(("End of turn", "  ".join(map(_quoted, format.end_tokens))))
+    thinking, text, form = format.thinking, format.text, next(iter(format.calls), None)
+    rows = {
+        "Thinking": f"{_around(thinking.open, thinking.close)}  {_PROMPT[thinking.prompt]}" if thinking else "none",
+        "Text": _around(text.open, text.close) if text.open or text.close.strip() else "",
+        **(_call_rows(form, len(format.calls) - 1) if form else {"A call": "not known"}),
+        "End of turn": "  ".join(map(_quoted, format.end_tokens)),
+    }
     show(f"{format.name} ({format.origin})", style="bold")
-    for label, value in rows:
-        show(f"{label:13}{value}")
-    calls = [_EXAMPLE_CALL] * bool(format.calls)
+    show("\n".join(f"{label:13}{value}" for label, value in rows.items() if value))
+    calls = [_EXAMPLE_CALL] if form else []
     show()
     show("A turn in this format", style="bold")
     show(write_turn(format, "REASONING", "TEXT", calls, prompt="neither") + format.end_token(after_calls=bool(calls)))
     for note in format.notes:
         show()
         show(note)
+
+
+def _call_rows(form: CallForm, others: int) -> dict[str, str]:
+    return {
+        "Calls": "" if form.section.strip() == "{calls}" else _quoted(form.section),
+        "A call": _quoted(form.call) + (f"  Other forms that are read: {others}." if others else ""),
+        "Its id": _quoted(form.id),
+        "Arguments": f"each {_quoted(form.argument)}" if form.argument else "a JSON object",
+    }
 
 
 def _around(before: str, after: str) -> str:

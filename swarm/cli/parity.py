@@ -1,6 +1,7 @@
 """`swarm parity`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
@@ -23,16 +24,17 @@ from swarm.cli.parity_view import show_cases, show_matrix
 from swarm.cli.terminal import print_json, tell
 from swarm.engines import DEFAULT_VERSION, LabEngine, UrlEngine, parse_engine
 from swarm.engines.specs import split_flags
+from swarm.engines.vllm import VLLM
 from swarm.errors import SwarmError, UsageError
 from swarm.formats import FORMATS
 from swarm.formats.hub import model_path
-from swarm.lab.choice import MODEL_SOURCES, ONLY_VOCABULARY, ModelChoice, choose_dialect, learned_dialect
-from swarm.lab.dialects import DIALECTS
+from swarm.lab.choice import MODEL_SOURCES, ONLY_VOCABULARY, ModelChoice, choose_family, learned_family
+from swarm.lab.templates import IN_MAKERS_SHAPE
 from swarm.lab.vocabulary import VOCABULARY_FILES
+from swarm.record.private import private_folder
 from swarm.text import one_line
 from swarm.validation import convert
 
-_KNOWN_RELEASES = ("0.19.1", "0.21.0", "0.28.0", "0.35.0")
 _USUAL_APIS = ParitySettings(cases=()).apis
 _EXISTING = click.Path(exists=True, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -51,7 +53,7 @@ def _sizes(_context: click.Context, _parameter: click.Parameter, text: str | Non
     "engines",
     multiple=True,
     metavar="vllm==V|sglang==V|PATH|URL|all",
-    help=f"A release, an environment, a checkout, a running lab, or all of {', '.join(_KNOWN_RELEASES)}. "
+    help=f"A release, an environment, a checkout, a running lab, or all of {', '.join(VLLM.tested_versions)}. "
     f"Repeatable.  [default: vllm=={DEFAULT_VERSION}]",
 )
 @click.option(
@@ -60,7 +62,7 @@ def _sizes(_context: click.Context, _parameter: click.Parameter, text: str | Non
     multiple=True,
     type=click.Choice(list(FORMATS)),
     metavar="NAME",
-    help=f"A shipped family: {', '.join(FORMATS)}. Repeatable.  [default: {', '.join(DIALECTS)}]",
+    help=f"A shipped family: {', '.join(FORMATS)}. Repeatable.  [default: {', '.join(IN_MAKERS_SHAPE)}]",
 )
 @source_options
 @parser_options
@@ -102,20 +104,15 @@ def command(engines: tuple[str, ...], bisect: str | None, out: Path | None, as_j
     folder = out or new_folder("parity")
     baseline = read_baseline(options["baseline"]) if options["baseline"] else set() if options["gate"] else None
     # A folder that cannot be made should fail before the work, not after it.
-    for needed in filter(None, [out, *(options[name] and options[name].parent for name in ("junit", "new_baseline"))]):
-        needed.mkdir(parents=True, exist_ok=True)
-    matrix = Matrix(seed=settings.groupings.seed, fixes=list(settings.fixes))
-    try:
+    for file in filter(None, [options["junit"], options["new_baseline"]]):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    if out:
+        private_folder(out)
+    with _kept_matrix(settings, folder, options["junit"], baseline) as matrix:
         if releases:
             Bisection(releases, settings, matrix, tell).run()
         for spec in specs:
             _run_or_note(spec, settings, matrix)
-    finally:
-        # What was finished is kept on Ctrl-C too.
-        if matrix.cells:
-            write_report(matrix, settings, folder)
-        if matrix.cells or options["junit"]:
-            write_junit(matrix, options["junit"] or folder / JUNIT_FILE, baseline)
     if matrix.cells:
         print_json(matrix) if as_json else show_matrix(matrix)
         tell(f"Every failure, with its command: {folder / PAGE}")
@@ -126,6 +123,21 @@ def command(engines: tuple[str, ...], bisect: str | None, out: Path | None, as_j
         tell(f"Wrote {len(faults)} known fault(s) to {options['new_baseline']}")
     if baseline is not None:
         _apply_gate(matrix, baseline)
+
+
+@contextmanager
+def _kept_matrix(
+    settings: ParitySettings, folder: Path, junit: Path | None, baseline: set[KnownFault] | None
+) -> Iterator[Matrix]:
+    """What was finished is written on Ctrl-C too."""
+    matrix = Matrix(seed=settings.groupings.seed, fixes=list(settings.fixes))
+    try:
+        yield matrix
+    finally:
+        if matrix.cells:
+            write_report(matrix, settings, folder)
+        if matrix.cells or junit:
+            write_junit(matrix, junit or folder / JUNIT_FILE, baseline)
 
 
 def _apply_gate(matrix: Matrix, baseline: set[KnownFault]) -> None:
@@ -155,7 +167,7 @@ def _settings(options: dict[str, Any]) -> ParitySettings:
     dialects = _distinct(options["dialects"])
     if dialects and options["format"]:
         raise UsageError("--dialect and --format both say what the model writes. Give one of them.")
-    learned = None if dialects else learned_dialect(ModelChoice(**model))
+    learned = None if dialects else learned_family(ModelChoice(**model))
     if model["tokenizer"] and not (dialects or learned):
         tell(ONLY_VOCABULARY)
     tokenizer = model_path(model["tokenizer"], VOCABULARY_FILES) if model["tokenizer"] else None
@@ -173,7 +185,7 @@ def _settings(options: dict[str, Any]) -> ParitySettings:
         server_flags=convert({"flags": split_flags(options["server_flags"])}, LabEngine, "--server-flags").flags,
         parser_plugin=options["lab_parser_plugin"],
         learned=learned,
-        **model,
+        model=ModelChoice(**model),
     )
     if len(settings.dialects) > 1 and any(model[name] for name in ("chat_template", "tool_parser", "reasoning_parser")):
         raise UsageError("A parser or a template belongs to one family. Choose it with one --dialect, or --tokenizer.")
@@ -181,13 +193,13 @@ def _settings(options: dict[str, Any]) -> ParitySettings:
 
 
 def _engines(given: Sequence[str], settings: ParitySettings) -> list[LabEngine | UrlEngine]:
-    names = [name for word in given for name in (_KNOWN_RELEASES if word == "all" else [word])]
+    names = [name for word in given for name in (VLLM.tested_versions if word == "all" else [word])]
     specs = list({spec.label: spec for spec in map(parse_engine, names or [DEFAULT_VERSION])}.values())
-    parsers = (settings.tool_parser, settings.reasoning_parser, settings.parser_plugin)
+    parsers = (*settings.model.parsers, settings.parser_plugin)
     starts_differently = "k3-parser" in settings.fixes or settings.server_flags or any(parsers)
     if not all(isinstance(spec, UrlEngine) for spec in specs):
         for dialect in settings.dialects:  # a family without parsers should fail before another one's work
-            choose_dialect(msgspec.convert(settings.model_options(dialect), ModelChoice))
+            choose_family(msgspec.structs.replace(settings.model, dialect=None if settings.learned else dialect))
     if starts_differently and any(isinstance(spec, UrlEngine) for spec in specs):
         raise UsageError(
             "Parsers, --fix k3-parser and --server-flags change how the engine starts, so a URL cannot have them."

@@ -53,7 +53,7 @@ class CallFormReader:
             ahead = rf"(?=\s*+{expression(form.argument.partition('{value}')[0])})"
         self.wraps_each_call = self.section_open.strip() in form.separator
         self.stands_alone = has_markup(self.head)
-        section = rf"(?:{expression(self.section_open)}\s*+){'?' * self.stands_alone}"
+        section = rf"(?:{expression(self.section_open)}\s*+){'?' if self.stands_alone else ''}"
         self.first = SlotPattern(self.head, section, ahead)
         self.next = SlotPattern(self.head, rf"\s*+{expression(self._form.separator)}\s*+", ahead)
         self.closing = re.compile(rf"\s*+{expression(self.section_close)}" if self.section_close.strip() else "")

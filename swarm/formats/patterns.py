@@ -49,7 +49,7 @@ def expression(pattern: str, *, capture: bool = False) -> str:
             if not number:
                 # Else a search would try every letter of every word.
                 parts.append(r"(?<![\w.-])")
-            least = int(slot[1] == "name")
+            least = 1 if slot[1] == "name" else 0
             parts.append(rf"({group}[^{_NOT_IN_SLOT.get(slot[1], _NOT_IN_A_WORD)}{stop}]{{{least},256}}+)")
         elif re.fullmatch(_ATTRIBUTES, piece):
             parts.append(f"({group}{_ANY_ATTRIBUTES})")

@@ -7,10 +7,19 @@ import msgspec
 from swarm.errors import UsageError
 from swarm.formats.format import Format
 from swarm.validation import suggest
+from swarm.wire.documents import Json, parse
 
-FORMATS: dict[str, Format] = {
-    file.stem: msgspec.json.decode(file.read_bytes(), type=Format)
-    for file in sorted(Path(__file__).with_name("families").glob("*.json"), key=lambda file: file.stem)
+_FOLDER = Path(__file__).with_name("families")
+
+
+def _fields_of(name: str) -> Json:
+    """A file that is `like` another gives only what differs."""
+    fields = parse((_FOLDER / f"{name}.json").read_bytes())
+    return (_fields_of(fields.pop("like")) if "like" in fields else {}) | fields
+
+
+FORMATS = {
+    name: msgspec.convert(_fields_of(name), Format) for name in sorted(file.stem for file in _FOLDER.glob("*.json"))
 }
 
 

@@ -13,6 +13,7 @@ from swarm.formats.hub import is_model_id, model_path
 from swarm.formats.sandbox import learn_in_sandbox
 from swarm.formats.shipped import FORMATS
 from swarm.validation import convert, suggest
+from swarm.wire.documents import parse
 
 _USUAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 _ASSUMED_END = (
@@ -28,7 +29,7 @@ def find_format(
     if format_file:
         return load_format(format_file)
     if chat_template:
-        return learn_from_template(Path(chat_template).expanduser(), _model_folder(tokenizer) if tokenizer else None)
+        return learn_from_template(Path(chat_template).expanduser(), model_folder(tokenizer) if tokenizer else None)
     if tokenizer:
         # A tokenizer is given for its vocabulary, which serves without a template.
         with suppress(FormatRefused):
@@ -49,7 +50,7 @@ def format_from(source: str) -> Format:
     if path.suffix.lower() == ".json":
         is_saved = model_files.template_in(path) is None and path.name != model_files.CONFIG
     else:
-        is_saved = _holds_a_json_object(path)
+        is_saved = bool(parse(model_files.read_small(path)))
     return load_format(source) if is_saved else learn_from_template(path)
 
 
@@ -79,23 +80,17 @@ def learn_from_template(file: Path, folder: Path | None = None) -> Format:
 
 def learn_from_model(source: str) -> Format:
     """`source` is a model's folder, a file in it, or its id on Hugging Face."""
-    folder = _model_folder(source)
+    folder = model_folder(source)
     if not (template := model_files.template_of(folder)):
         raise FormatRefused(f"{source} has no chat template. Give the template's file, or a running server's URL.")
     return _learn(template, source if is_model_id(source) else folder.resolve().name or "model", source, folder)
 
 
-def _model_folder(source: str) -> Path:
+def model_folder(source: str) -> Path:
     path = model_path(source, model_files.SMALL_FILES)
     if not path.exists():
         raise UsageError(f"There is no tokenizer at {path}. Give a model's folder, or its id on Hugging Face.")
     return path if path.is_dir() else path.parent
-
-
-def _holds_a_json_object(file: Path) -> bool:
-    with suppress(ValueError, RecursionError):
-        return isinstance(json.loads(model_files.read_small(file)), dict)
-    return False
 
 
 def _learn(template: str, name: str, where: str, folder: Path | None) -> Format:

@@ -8,6 +8,7 @@ _STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _ESCAPE = re.compile(r"""\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrtbf\\/"'])""")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _WORDS = {"True": "true", "False": "false", "None": "null"}
+_NESTING = {"{": 1, "[": 1, "}": -1, "]": -1}
 _SPACE = re.compile(r"\s++")
 _COLON = re.compile(r"\s*+:")
 PROGRAM_QUOTES = ('"', "'")
@@ -28,7 +29,7 @@ def json_reach(text: str, start: int) -> tuple[int, bool]:
     """How far the text at `start` looks like JSON, and whether it is a whole object or array."""
     depth = 0
     while step := _JSON_STEP.match(text, start):
-        depth += 1 if step[1] in "{[" else -1
+        depth += _NESTING[step[1]]
         start = step.end()
         if depth <= 0:
             return start, not depth
@@ -51,7 +52,7 @@ class LiteralReader:
             if sign := token["sign"]:
                 if not depth and sign not in "{[":
                     break
-                depth += (sign in "{[") - (sign in "}]")
+                depth += _NESTING.get(sign, 0)
                 parts.append(sign)
             elif word := token["word"]:
                 is_key = depth and _COLON.match(text, token.end())

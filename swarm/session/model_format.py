@@ -80,7 +80,3 @@ def given_format(
 async def served_format(client: Client, model: str) -> Format | None:
     await (formats := ModelFormats()).get(model, DEFAULT_SOURCE(client))
     return formats.settled(model)
-
-
-async def learn_served_format(client: Client, model: str, source: TokenSource) -> Format:
-    return await learn_from_server(source, model)

@@ -2,14 +2,14 @@
 
 import re
 
+from swarm.diagnose.refusals import cause_of_error
 from swarm.errors import SwarmError, UsageError
-from swarm.formats import FORMATS, reader_of
+from swarm.formats import calls_in
 from swarm.text import one_line
 from swarm.wire import Reply, assemble
 from swarm.wire.client import Client
-from swarm.wire.documents import json_object
+from swarm.wire.documents import json_object, objects
 
-_OVERFLOW = re.compile(r"context (length|size|window)|max_model_len|maximum model length|too many tokens", re.I)
 _THINKING_CLOSED = re.compile(r"</think>|<\|close\|>\s*think")
 _PARSER_FLAGS = "--enable-auto-tool-choice --tool-call-parser NAME --reasoning-parser NAME (kimi_k2 for Kimi K2)"
 # One such reply may be the parser's slip. If the first few are all alike, there is no parser.
@@ -23,12 +23,7 @@ async def list_models(client: Client) -> list[str]:
         raise SwarmError(f"Cannot reach {client.endpoint}: {exchange.fault}. Check the URL, and that the server is up.")
     if exchange.status == 401:
         raise SwarmError(_key_advice(client, assemble(exchange)))
-    listed = json_object(exchange).get("data")
-    return (
-        [str(entry["id"]) for entry in listed if isinstance(entry, dict) and "id" in entry]
-        if isinstance(listed, list)
-        else []
-    )
+    return [str(entry["id"]) for entry in objects(json_object(exchange).get("data")) if "id" in entry]
 
 
 def choose_model(wanted: str | None, offered: list[str]) -> str:
@@ -40,7 +35,7 @@ def choose_model(wanted: str | None, offered: list[str]) -> str:
 
 def overflow_advice(reply: Reply) -> str | None:
     """What to do about a reply that reports a context overflow. None for any other."""
-    if reply.error is None or not _OVERFLOW.search(reply.error):
+    if not (reply.server_error and cause_of_error(reply.server_error) == "context_full"):
         return None
     return (
         "The request does not fit the model's context. Lower --max-tokens, --prefix-tokens or --history-tokens, "
@@ -100,7 +95,7 @@ class SetupCheck:
 def _missing_parser(reply: Reply) -> str | None:
     if not reply.reasoning and _THINKING_CLOSED.search(reply.text):
         return "reasoning"
-    if not reply.calls and any(reader_of(format).read(reply.text).calls for format in FORMATS.values()):
+    if not reply.calls and any(not call.unmarked for call in calls_in(reply.text)):
         return "tool"
     return None
 

@@ -10,7 +10,6 @@ import aiohttp
 import msgspec
 
 from swarm.wire.apis import APIS
-from swarm.wire.documents import json_object as json_object
 from swarm.wire.endpoint import Endpoint
 from swarm.wire.exchange import Api, Exchange
 from swarm.wire.transfer import READ_BUFFER_BYTES, Transfer

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from swarm.formats import FORMATS, Format, RawCall, calls_in, reader_of, write_answer, write_turn
 from swarm.formats.writer import write_calls
+from tests.formats.untyped import as_text
 
 words = st.text("abc_", min_size=1, max_size=4)
 prose = st.text("ab \n\"'\\{}[],:é&", max_size=12)
@@ -20,23 +21,6 @@ values = st.recursive(
 calls = st.lists(st.tuples(words, st.dictionaries(words, values, max_size=3)), max_size=3)
 FORMS = {f"{name} {n}": (name, form) for name, format in FORMATS.items() for n, form in enumerate(format.calls)}
 SEARCH = RawCall(name="search", arguments='{"query": "tide tables"}')
-
-
-def as_read(arguments, untyped, has_elements):
-    def leaves_as_text(value):
-        if value and isinstance(value, dict | list):
-            return (
-                {k: leaves_as_text(v) for k, v in value.items()}
-                if isinstance(value, dict)
-                else [*map(leaves_as_text, value)]
-            )
-        return "" if value in ([], {}) else value if isinstance(value, str) else json.dumps(value)
-
-    def written(value):
-        value = leaves_as_text(value) if has_elements else value
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-    return {key: written(value) for key, value in arguments.items()} if untyped else arguments
 
 
 @settings(max_examples=150)
@@ -52,7 +36,7 @@ def test_a_turn_reads_back(name, reasoning, text, wanted, prompt):
     assert (read.reasoning.strip(), read.text.strip()) == (reasoning.strip(), text.strip())
     assert all(call.closed and not call.malformed and not call.bad_id for call in read.calls)
     assert [(call.name, json.loads(call.arguments)) for call in read.calls] == [
-        (tool, as_read(arguments, call.untyped, format.calls[0].has_elements))
+        (tool, as_text(arguments, format.calls[0]) if call.untyped else arguments)
         for (tool, arguments), call in zip(wanted, read.calls, strict=True)
     ]
 

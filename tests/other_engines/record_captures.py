@@ -9,9 +9,10 @@ import json
 import tempfile
 from pathlib import Path
 
-from swarm.diagnose.examiner import Examiner
 from swarm.engines import LabEngine, start_engine
 from swarm.engines.backends import backend_named
+from swarm.formats import FORMATS
+from swarm.session.examiner import Examiner
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.documents import encode
@@ -63,7 +64,7 @@ class NotingClient(Client):
 
 async def examine(client, api, request):
     source, _ = await identify(client)
-    examiner = Examiner(client, source=source, replays=2, dialect="qwen3")
+    examiner = Examiner(client, source=source, replays=2, format=FORMATS["qwen3"])
     return await examiner.examine((await examiner.send(api, encode(request))).result())
 
 

@@ -3,7 +3,7 @@ import pytest
 from experiments.parity.cases import TOKEN_BREAK, built_in_cases
 from experiments.parity.compare import find_fault
 from swarm.formats import format_named, reader_of
-from swarm.lab.dialects import DIALECTS
+from swarm.lab.templates import IN_MAKERS_SHAPE
 from swarm.wire import ReceivedCall, Reply
 
 KIMI = format_named("kimi-k2")
@@ -54,7 +54,7 @@ def test_a_malformed_call_is_held_against_the_unary_reply():
     assert find_fault(malformed, False, KIMI, reply(), unary=reply(calls=[])).kind == "unlike_unary"
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", IN_MAKERS_SHAPE)
 def test_the_built_in_cases_are_read_as_they_were_meant(dialect):
     read = {
         case.name: reader_of(format_named(dialect)).read(case.output.replace(TOKEN_BREAK, ""))

@@ -2,11 +2,12 @@
 
 import ast
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from swarm.formats.format import Format, FormatRefused
-from swarm.formats.generation import RawCall
+from swarm.formats.generation import Generation, RawCall
 from swarm.formats.learning.probes import (
     FIRST_CALL,
     NAMES,
@@ -53,19 +54,22 @@ def check_by_reading_back(format: Format, prober: TemplateProber, opening: Openi
             continue
         if not output:
             raise FormatRefused(f"It fails on a turn that was to check the format: {prober.failure}")
-        read = reader.read(output, opening.header)
-        reasoning, text = (part if part[:6] in output else "" for part in (turn.reasoning, turn.text))
-        if text and format.thinking and output.startswith(format.thinking.open + text + format.thinking.close):
-            reasoning, text = text, ""
-        for part, found, wanted in (("reasoning", read.reasoning, reasoning), ("text", read.text, text)):
-            if found.strip() != wanted:
-                raise FormatRefused(f"A fresh render does not read back: its {part} became {one_line(found, 90)!r}.")
-        if len(read.calls) != len(turn.calls):
-            raise FormatRefused(f"A fresh render does not read back: {len(read.calls)} of {len(turn.calls)} calls.")
-        for call, wanted_call in zip(read.calls, turn.calls, strict=True):
-            if not _is_same_call(call, wanted_call):
-                became = one_line(f"{call.name} {call.arguments}", 120)
-                raise FormatRefused(f"A fresh render does not read back: a call became `{became}`.")
+        if misreading := next(_misreadings(format, turn, output, reader.read(output, opening.header)), None):
+            raise FormatRefused(f"A fresh render does not read back: {misreading}.")
+
+
+def _misreadings(format: Format, turn: ProbeTurn, output: str, read: Generation) -> Iterator[str]:
+    reasoning, text = (part if part[:6] in output else "" for part in (turn.reasoning, turn.text))
+    if text and format.thinking and output.startswith(format.thinking.open + text + format.thinking.close):
+        reasoning, text = text, ""
+    for part, found, wanted in (("reasoning", read.reasoning, reasoning), ("text", read.text, text)):
+        if found.strip() != wanted:
+            yield f"its {part} became {one_line(found, 90)!r}"
+    if len(read.calls) != len(turn.calls):
+        yield f"{len(read.calls)} of {len(turn.calls)} calls"
+    for call, wanted_call in zip(read.calls, turn.calls, strict=True):
+        if not _is_same_call(call, wanted_call):
+            yield f"a call became `{one_line(f'{call.name} {call.arguments}', 120)}`"
 
 
 def misreads_calls(format: Format, render: Render) -> bool:

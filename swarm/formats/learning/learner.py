@@ -106,7 +106,8 @@ def _without_calls(prober: TemplateProber, name: str, opening: Opening, ending: 
     if has_markup(text_close):
         # What follows a text in the same way before calls belongs to the text, and the rest to the turn.
         _, has_text, before_calls = prober.turn(_ONE_CALL._replace(text=TEXT)).partition(TEXT)
-        text_close = common_start(text_close, before_calls) if has_text else text_close * has_markup(text_open)
+        if has_text or not has_markup(text_open):
+            text_close = common_start(text_close, before_calls)
     return Format(
         name=name,
         origin="learned",
@@ -134,7 +135,7 @@ def _with_calls(
         calls=(form,),
         preamble=_preamble(prober, opening, form, format),
         end_tokens=tuple(dict.fromkeys([ending.token, end_token])),
-        end_after_calls=end_token * (end_token != ending.token),
+        end_after_calls="" if end_token == ending.token else end_token,
     )
     family = family_of(format)
     if prober.style.ids == "named" and not (family and family.calls[0].id):
@@ -161,11 +162,10 @@ def _with_forms_of(family: Format, format: Format) -> Format:
     same = [form for form in family.calls if write_calls(form, probe).strip() == write_calls(own, probe).strip()]
     first = replace(own, call=same[0].call, id=same[0].id) if same and same[0].id else own
     first = replace(first, escapes=same[0].escapes) if same else first
+    other_ends = family.end_tokens if format.end_token() in family.end_tokens else ()
     return replace(
         format,
         calls=(first, *(form for form in family.calls if form not in same)),
-        end_tokens=tuple(
-            dict.fromkeys(format.end_tokens + family.end_tokens * (format.end_token() in family.end_tokens))
-        ),
+        end_tokens=tuple(dict.fromkeys(format.end_tokens + other_ends)),
         preamble=format.preamble or (family.preamble if family.text == format.text else None),
     )

@@ -73,7 +73,7 @@ class TemplateProber:
             for call in message.get("tool_calls", ())
         ]
         following = results or [{"role": "user", "content": FOLLOW_UP}]
-        return self._after_question([message, *following * followed], True, asks=False)
+        return self._after_question([message, *following] if followed else [message], True, asks=False)
 
     def _after_question(self, messages: list[dict[str, Any]], thinking: bool | None, *, asks: bool) -> str:
         request = {

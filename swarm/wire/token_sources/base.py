@@ -3,11 +3,12 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from swarm.wire.apis import WireApi
 from swarm.wire.documents import Json
 from swarm.wire.exchange import Exchange
+from swarm.wire.memory import Memory
 from swarm.wire.reply import Reply
 from swarm.wire.token_sources.carrying import carries_over
 
@@ -63,6 +64,8 @@ class TokenSource(ABC):
 
     def __init__(self, client: "Client") -> None:
         self.client = client
+        self.memory = Memory[Any]()
+        """What the server has told of its models."""
 
     def using(self, client: "Client") -> Self:
         """A view that sends its queries with another client, and shares all that this one learns."""
@@ -114,9 +117,9 @@ class TokenSource(ABC):
         """Generate again for a Chat Completions request, past the tool parser."""
         return None
 
-    @abstractmethod
     async def decode(self, token_ids: Sequence[int], model: str | None) -> str | None:
         """The text of tokens, markers included."""
+        return None
 
     async def encode(self, text: str, model: str | None) -> list[int] | None:
         """The tokens of a text, with nothing added."""

@@ -2,21 +2,17 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from swarm.wire.apis import CHAT, COMPLETIONS, WireApi
 from swarm.wire.documents import Json, encode, json_object, member, objects, parse
 from swarm.wire.exchange import Exchange
-from swarm.wire.memory import Memory
 from swarm.wire.reply import Reply
 from swarm.wire.token_sources.base import AddedKeys, RawText, Sent, ServedTemplate, TokenSource
 from swarm.wire.token_sources.logprobs import listed_tokens
-
-if TYPE_CHECKING:
-    from swarm.wire.client import Client
 
 _FINGERPRINT = re.compile(rb'"system_fingerprint": ?"b\d+-|"timings": ?\{ ?"(cache|prompt)_n"')
 _CONTROL_TOKEN = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
@@ -36,11 +32,7 @@ class LlamaCppTokens(TokenSource):
         | {"seed", "lora", "cache_prompt"}
     )
     spent_fields = frozenset({"n_probs"})
-
-    def __init__(self, client: "Client") -> None:
-        super().__init__(client)
-        self._properties: Json = {}
-        self._unwritten = Memory[str]()
+    _properties: Mapping[str, Any] = {}
 
     async def version(self) -> str | None:
         self._properties = json_object(await self.client.fetch("/props"))
@@ -134,12 +126,12 @@ class LlamaCppTokens(TokenSource):
         """A token is listed without text if it is a control token, or if a later one brings its text."""
         if token_id is None:
             return None
-        if (text := self._unwritten.recall((model, token_id))) is None:
+        if (text := self.memory.recall((model, token_id))) is None:
             if (text := await self.decode([token_id], model)) is None:
                 return None
             text = text if _CONTROL_TOKEN.fullmatch(text) else ""
-            self._unwritten.keep((model, token_id), text)
-        return text
+            self.memory.keep((model, token_id), text)
+        return str(text)
 
     async def _prompt(self, request: Json) -> str | None:
         prompt = (await self._ask("/apply-template", request)).get("prompt")

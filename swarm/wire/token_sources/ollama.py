@@ -6,7 +6,6 @@ The list never has the end token. With a Go template it also lacks the think mar
 
 import asyncio
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,6 @@ from swarm.wire.apis import CHAT, WireApi
 from swarm.wire.documents import Json, json_object, member, parse
 from swarm.wire.events import decode_events
 from swarm.wire.exchange import Exchange
-from swarm.wire.memory import Memory
 from swarm.wire.reply import Reply, Usage
 from swarm.wire.token_sources.base import AddedKeys, RawText, TokenSource
 from swarm.wire.token_sources.logprobs import ListedToken, listed_tokens
@@ -78,7 +76,6 @@ class OllamaTokens(TokenSource):
 
     def __init__(self, client: "Client") -> None:
         super().__init__(client)
-        self._known = Memory[_Markers]()
         self._looking_up = asyncio.Lock()
 
     async def version(self) -> str | None:
@@ -103,9 +100,6 @@ class OllamaTokens(TokenSource):
                 "`swarm run` or `swarm proxy --out` with more --replays may settle it."
             )
         return None if parse(exchange.request).get("logprobs") else _NOT_ASKED
-
-    async def decode(self, token_ids: Sequence[int], model: str | None) -> str | None:
-        return None
 
     async def count_arrived(self, exchange: Exchange, reply: Reply) -> int | None:
         listed, text = listed_tokens(exchange, streamed=reply.streamed), (reply.reasoning + reply.text).strip()
@@ -170,11 +164,12 @@ class OllamaTokens(TokenSource):
     async def _markers(self, model: str | None) -> _Markers:
         # The answer holds the whole vocabulary, so it is asked for once.
         async with self._looking_up:
-            if not (markers := self._known.recall(model)):
+            if not (markers := self.memory.recall(model)):
                 card = await self.client.fetch("/api/show", {"model": model, "verbose": True})
                 markers = _markers_in(card.response)
                 if card.status == 200:
-                    self._known.keep(model, markers)
+                    self.memory.keep(model, markers)
+        assert isinstance(markers, _Markers)
         return markers
 
 
@@ -184,7 +179,7 @@ def _spelled(listed: list[ListedToken], reply: Reply) -> tuple[str, int] | None:
     # A token that holds only part of a character is listed as U+FFFD.
     if not listed or billed is None or "\ufffd" in text:
         return None
-    unlisted = billed - len(listed) - (not reply.truncated)
+    unlisted = billed - len(listed) - (0 if reply.truncated else 1)
     return (text, unlisted) if unlisted >= 0 else None
 
 

@@ -1,11 +1,12 @@
 """SGLang returns a reply's own tokens at its end, under `sglext`, and has routes between tokens and text."""
 
-from collections.abc import Sequence
+from typing import ClassVar
 
 from swarm.wire.apis import CHAT, COMPLETIONS, WireApi
 from swarm.wire.documents import Json, json_object, parse
 from swarm.wire.exchange import Exchange
-from swarm.wire.token_sources.base import AddedKeys, TokenSource
+from swarm.wire.token_sources.base import AddedKeys
+from swarm.wire.token_sources.tokenizer_routes import TokenizerRoutes
 
 _OUTPUT_FIELD, _INPUT_FIELD = "return_output_ids_in_sglext", "return_input_ids_in_sglext"
 _FILL_SGLEXT = ("return_routed_experts", "return_cached_tokens_details", "return_spec_tokens_details")
@@ -17,8 +18,10 @@ _ADDED_KEYS = {
 _MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
-class SglangTokens(TokenSource):
+class SglangTokens(TokenizerRoutes):
     engine = "SGLang"
+    route_prefix, decoded_key = "/v1", "text"
+    keeping_markers: ClassVar[Json] = {"skip_special_tokens": False}
     carried_fields = frozenset(
         {"model", *_MODEL_DEFAULTS, "seed", "min_tokens", "stop", "stop_token_ids", "stop_regex", "no_stop_trim"}
         | {"ignore_eos", "frequency_penalty", "presence_penalty", "logit_bias", "user"}
@@ -55,37 +58,12 @@ class SglangTokens(TokenSource):
             )
         return f"The reply has no raw tokens. SGLang's `{_OUTPUT_FIELD}` would settle it."
 
-    async def decode(self, token_ids: Sequence[int], model: str | None) -> str | None:
-        return text if isinstance(text := await self._detokenize(token_ids, model), str) else None
-
-    async def encode(self, text: str, model: str | None) -> list[int] | None:
-        return await self._tokenize({"prompt": text, "add_special_tokens": False} | _naming(model))
-
     async def render(self, api: WireApi, request: Json) -> list[int] | None:
         """The route reads a whole request, with the code that reads one for generation. It refuses `stream`."""
         asked = {key: value for key, value in request.items() if key not in ("stream", "stream_options")}
-        return await self._tokenize(asked) if api is CHAT else None
-
-    async def prompt_text(self, request: Json) -> str | Exchange:
-        exchange = await self.client.fetch("/v1/tokenize", request | {"add_special_tokens": False})
-        tokens = json_object(exchange).get("tokens")
-        return await self._detokenize(tokens, request.get("model")) if tokens else exchange
+        return await self.tokenize(asked) if api is CHAT else None
 
     @classmethod
     def continuing(cls, request: Json, prompt: list[int], limit: int, least: int = 0) -> Json | None:
         is_explicit = all(request.get(name) is not None for name in _MODEL_DEFAULTS)
         return super().continuing(request, prompt, limit, least) if is_explicit else None
-
-    async def _detokenize(self, token_ids: Sequence[int], model: str | None) -> str | Exchange:
-        asked = {"tokens": token_ids, "skip_special_tokens": False} | _naming(model)
-        exchange = await self.client.fetch("/v1/detokenize", asked)
-        return text if isinstance(text := json_object(exchange).get("text"), str) else exchange
-
-    async def _tokenize(self, asked: Json) -> list[int] | None:
-        tokens = json_object(await self.client.fetch("/v1/tokenize", asked)).get("tokens")
-        return tokens if isinstance(tokens, list) else None
-
-
-def _naming(model: str | None) -> Json:
-    """SGLang refuses a null for the model, and a router needs its name."""
-    return {"model": model} if model else {}

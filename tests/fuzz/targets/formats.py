@@ -8,9 +8,10 @@ import msgspec
 
 from swarm.diagnose import judge
 from swarm.errors import SwarmError
-from swarm.formats import FORMATS, RawCall, calls_in, reader_of, write_turn
+from swarm.formats import FORMATS, RawCall, call_start, calls_in, reader_of, write_turn
 from swarm.formats.sources import load_format
 from swarm.wire import ReceivedCall, Reply, parse_arguments
+from tests.formats.untyped import as_text
 from tests.fuzz import samples
 from tests.fuzz.targets import NEXT_PART, ROOT, parts_of
 from tests.fuzz.targets.recordings import check_verdict, folder_with
@@ -57,13 +58,13 @@ def check(data):
     text, rng = output.decode(errors="replace"), random.Random(data)
     if file:
         return _check_file(file, text, rng)
-    for dialect in FORMATS.values():
-        _check_reading(dialect, text, rng)
+    for format in FORMATS.values():
+        _check_reading(format, text, rng)
     _check_judging(None, text, rng)
     _check_judging(rng.choice(list(FORMATS.values())), text, rng)
     if plain := _plain_turn(turn):
-        for dialect in FORMATS.values():
-            _check_reading_back(dialect, plain, rng.choice(["opens", "closes", "neither"]))
+        for format in FORMATS.values():
+            _check_reading_back(format, plain, rng.choice(["opens", "closes", "neither"]))
     return None
 
 
@@ -82,21 +83,22 @@ def _check_file(file, text, rng):
         _check_judging(format, output, rng)
 
 
-def _check_reading(dialect, text, rng):
+def _check_reading(format, text, rng):
     tail = rng.choice([None, text[:40], text[-40:]])
-    read = reader_of(dialect).read(text, tail)
+    read = reader_of(format).read(text, tail)
     assert len(read.reasoning) + len(read.text) <= len(text)
     for call in read.calls:
         msgspec.json.encode(call)
 
 
-def _check_judging(dialect, text, rng):
-    edges = [edge for call in calls_in(text, dialect) for edge in call.span]
+def _check_judging(format, text, rng):
+    edges = [edge for call in calls_in(text, format) for edge in call.span]
     assert edges == sorted(edges)
+    assert (call_start(text, format) or 0) <= len(text)
     calls = [ReceivedCall("a", "Read", json.dumps(ARGUMENTS))]
     reply = rng.choice([Reply(), Reply(reasoning=text), Reply(text=text), Reply(calls=calls)])
     reply.finish_reason = "stop"
-    check_verdict(judge(reply, text, dialect))
+    check_verdict(judge(reply, text, format))
 
 
 def _plain_turn(data):
@@ -114,18 +116,14 @@ def _keys(value):
     return re.findall(r'"((?:[^"\\]|\\.)*+)": ', json.dumps(value))
 
 
-def _check_reading_back(dialect, turn, prompt):
-    thinking = dialect.thinking
+def _check_reading_back(format, turn, prompt):
+    thinking = format.thinking
     tails = {"opens": thinking.open, "closes": thinking.open + thinking.close} if thinking else {}
-    read = reader_of(dialect).read(turn.written(dialect, prompt), tails.get(prompt, "assistant"))
-    assert read.reasoning.strip() == (turn.reasoning.strip() if thinking and prompt != "closes" else ""), dialect.name
-    assert read.text.strip() == turn.text.strip(), dialect.name
-    assert [call.name for call in read.calls] == [call.name for call in turn.calls], dialect.name
+    read = reader_of(format).read(turn.written(format, prompt), tails.get(prompt, "assistant"))
+    assert read.reasoning.strip() == (turn.reasoning.strip() if thinking and prompt != "closes" else ""), format.name
+    assert read.text.strip() == turn.text.strip(), format.name
+    assert [call.name for call in read.calls] == [call.name for call in turn.calls], format.name
     for call, meant in zip(read.calls, turn.calls, strict=True):
-        assert call.closed and not (call.malformed or call.bad_id), dialect.name
-        arguments = {key: _as_text(value) for key, value in meant.arguments.items()}
-        assert parse_arguments(call.arguments) == (arguments if call.untyped else meant.arguments), dialect.name
-
-
-def _as_text(value):
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        assert call.closed and not (call.malformed or call.bad_id), format.name
+        arguments = as_text(meant.arguments, format.calls[0])
+        assert parse_arguments(call.arguments) == (arguments if call.untyped else meant.arguments), format.name
