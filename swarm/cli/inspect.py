@@ -1,21 +1,21 @@
 """`swarm inspect`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import click
 
-from swarm.cli.format_options import format_options
+from swarm.cli.format_options import format_choice_options
 from swarm.cli.options import apply_gate, fail_above_option, json_option
 from swarm.cli.summary_view import show_attempt, show_next_steps, show_notes, show_summary
 from swarm.cli.terminal import print_json, show, show_table
-from swarm.diagnose import JudgedAttempt, Summary, judge_recording, load_decoder
+from swarm.diagnose import JudgedAttempt, Summary, judge_recording
 from swarm.diagnose.breakdown import Breakdown, Rows
 from swarm.errors import UsageError
-from swarm.formats import FORMATS
-from swarm.formats.sources import find_format
+from swarm.formats.choice import FormatChoice
 from swarm.importers.detect import open_recordings
 from swarm.importers.piped import open_piped
 from swarm.record import Recording, Table
@@ -27,23 +27,12 @@ _STDIN = Path("-")
 
 @click.command("inspect")
 @click.argument("paths", nargs=-1, type=click.Path(exists=True, allow_dash=True, path_type=Path))
-@click.option(
-    "--tokenizer", metavar="PATH|ID", help="tokenizer.json, tiktoken.model, their folder, or a Hugging Face id."
-)
-@click.option("--dialect", type=click.Choice(sorted(FORMATS)), help="The model's family. Default: detect it.")
-@format_options
+@format_choice_options
 @click.option("--show", "number", type=click.IntRange(min=1), metavar="N", help="Show attempt N in full.")
 @fail_above_option
 @json_option
 def command(
-    paths: tuple[Path, ...],
-    tokenizer: str | None,
-    dialect: str | None,
-    number: int | None,
-    fail_above: float | None,
-    as_json: bool,
-    format_file: str | None = None,
-    chat_template: str | None = None,
+    paths: tuple[Path, ...], choice: FormatChoice, number: int | None, fail_above: float | None, as_json: bool
 ) -> None:
     """Give every recorded attempt a symptom and a cause.
 
@@ -60,42 +49,67 @@ def command(
     if not paths and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("Give a PATH, or pipe a reply in. `swarm inspect --help` lists what it reads.")
     paths = paths or (_STDIN,)
-    if dialect and (format_file or chat_template):
-        raise UsageError("Give --dialect, or one of --format and --chat-template.")
-    decoder = load_decoder(tokenizer) if tokenizer else None
-    found = None if dialect else find_format(format_file=format_file, chat_template=chat_template, tokenizer=tokenizer)
-    family = found or dialect
-    summary, breakdown, tables = Summary(), Breakdown(), list[Table]()
-    records, suspected, chosen = Rows(), Rows(), None
+    inspection = _Inspection(wanted=number, keeps_all=as_json)
+    decoder, format = choice.decoder(), choice.given_format()
     for recording in tracked_across_proxies(_recordings(paths)):
-        for judged in judge_recording(recording, decoder, family):
-            summary.add(judged)
-            breakdown.add(judged)
-            if summary.attempts == number:
-                chosen = judged
-            if as_json or (judged.verdict.symptom != "ok" and len(records) < _MOST_ROWS):
-                records.append(_record(summary.attempts, recording, judged))
-            elif judged.verdict.suspicions and len(suspected) < _MOST_ROWS:
-                suspected.append(_record(summary.attempts, recording, judged))
-        summary.add_context(recording)
-        breakdown.close_recording(recording)
-        tables += recording.tables
-    if number and not chosen:
+        inspection.add(recording, judge_recording(recording, decoder, format))
+    summary = inspection.summary
+    if number and not inspection.chosen:
         raise UsageError(f"There is no attempt {number}: the records hold {summary.attempts}.")
     if as_json:
-        names = ("by_agent", "by_finish_reason", "by_step", "by_active_agents")
-        details = {name: getattr(breakdown, name) for name in names} | {"tables": tables, "records": records}
-        print_json(summary.as_json() | details | ({"shown": _in_full(chosen)} if chosen else {}))
-    elif chosen:
-        show_attempt(chosen, f"Attempt {number}", whole=True)
+        print_json(inspection.as_json())
+    elif inspection.chosen:
+        show_attempt(inspection.chosen, f"Attempt {number}", whole=True)
         show_notes(summary)
     else:
-        _show_overview(summary, breakdown, tables, records, suspected)
-        flags = {"tokenizer": tokenizer, "dialect": dialect, "format": format_file, "chat-template": chat_template}
-        given = [*paths, *(word for name, value in flags.items() if value for word in (f"--{name}", value))]
-        if summary.example and len(paths) == 1 and paths[0] != _STDIN and not paths[0].is_fifo():
-            show_next_steps([("one failure in full", ["inspect", *given, "--show", summary.example_number])])
+        _show_overview(inspection)
+        _suggest_showing(summary, paths, choice)
     apply_gate(summary, fail_above)
+
+
+@dataclass(kw_only=True)
+class _Inspection:
+    """All that the command keeps of the attempts."""
+
+    wanted: int | None
+    """The number of the attempt to show in full, which becomes `chosen`."""
+    keeps_all: bool
+    """Otherwise `records` holds only the first failures."""
+    chosen: JudgedAttempt | None = None
+    summary: Summary = field(default_factory=Summary)
+    breakdown: Breakdown = field(default_factory=Breakdown)
+    tables: list[Table] = field(default_factory=list)
+    records: Rows = field(default_factory=list)
+    suspected: Rows = field(default_factory=list)
+
+    def add(self, recording: Recording, attempts: Iterable[JudgedAttempt]) -> None:
+        for judged in attempts:
+            self.summary.add(judged)
+            self.breakdown.add(judged)
+            number, verdict = self.summary.attempts, judged.verdict
+            if number == self.wanted:
+                self.chosen = judged
+            if self.keeps_all or (verdict.symptom != "ok" and len(self.records) < _MOST_ROWS):
+                self.records.append(_record(number, recording, judged))
+            elif verdict.suspicions and len(self.suspected) < _MOST_ROWS:
+                self.suspected.append(_record(number, recording, judged))
+        self.summary.add_context(recording)
+        self.breakdown.close_recording(recording)
+        self.tables += recording.tables
+
+    def as_json(self) -> dict[str, Any]:
+        names = ("by_agent", "by_finish_reason", "by_step", "by_active_agents")
+        details = {name: getattr(self.breakdown, name) for name in names}
+        shown = {"shown": _in_full(self.chosen)} if self.chosen else {}
+        return self.summary.as_json() | details | {"tables": self.tables, "records": self.records} | shown
+
+
+def _suggest_showing(summary: Summary, paths: tuple[Path, ...], choice: FormatChoice) -> None:
+    can_be_read_again = len(paths) == 1 and paths[0] != _STDIN and not paths[0].is_fifo()
+    if summary.example and can_be_read_again:
+        given = choice.format_fields().items()
+        flags = [word for name, value in given if value for word in (f"--{name.replace('_', '-')}", value)]
+        show_next_steps([("one failure in full", ["inspect", *paths, *flags, "--show", summary.example_number])])
 
 
 def _recordings(paths: tuple[Path, ...]) -> Iterator[Recording]:
@@ -139,11 +153,10 @@ def _in_full(judged: JudgedAttempt) -> dict[str, Any]:
     }
 
 
-def _show_overview(
-    summary: Summary, breakdown: Breakdown, tables: list[Table], failures: Rows, suspected: Rows
-) -> None:
+def _show_overview(inspection: _Inspection) -> None:
+    summary, breakdown = inspection.summary, inspection.breakdown
     show_summary(summary)
-    for table in tables[:_MOST_ROWS]:
+    for table in inspection.tables[:_MOST_ROWS]:
         show_table(table.title, table.columns, table.rows)
     source = ["source"] if len({row["source"] for row in breakdown.by_agent}) > 1 else []
     if summary.attempts > len(breakdown.by_agent):
@@ -155,8 +168,8 @@ def _show_overview(
         columns = ["number", *source, "agent", "step"]
         failed_columns = [*columns, "symptom", "cause", "finish_reason"]
         failed_columns += ["delivered"] if summary.outcomes.proxy_acted else []
-        _show_rows("Failures", failures, failed_columns, summary.failures)
-        _show_rows("Suspected", suspected, [*columns, "suspicions"], summary.suspicions.total())
+        _show_rows("Failures", inspection.records, failed_columns, summary.failures)
+        _show_rows("Suspected", inspection.suspected, [*columns, "suspicions"], summary.suspicions.total())
     if summary.example:
         show_attempt(summary.example, f"Attempt {summary.example_number}")
     show_notes(summary)

@@ -1,7 +1,4 @@
-"""Symptom and cause.
-
-`Examiner`, which judges live replies, is in `swarm.diagnose.examiner`, so that judging records needs no HTTP library.
-"""
+"""Facts about a reply, then its symptom, cause and blame. `verdicts.judge` is the place to start reading."""
 
 from swarm.diagnose.factors import blame
 from swarm.diagnose.remedies import Deployment, remedy_for

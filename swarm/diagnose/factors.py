@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from swarm.diagnose.vocabulary import CAUSES, Cause, Culprit
-from swarm.diagnose.vocabulary import Party as Party
+from swarm.diagnose.vocabulary import CAUSES, Cause, Culprit, Party
 
 REPLAY = frozenset({"ids", "reasoning", "thinking_keep", "provider", "failed_thinking", "profile", "client"})
 SERVING = frozenset({"engine", "server_flags", "concurrency", "agents", "ramp", "stream", "api", "token_ids", "stop"})

@@ -9,7 +9,7 @@ from swarm.formats import Format, Generation, RawCall, reader_of
 from swarm.wire import Reply, RequestTerms, parse_arguments
 
 _SAMPLE_WORDS = 12
-_SAMPLE_LETTERS = 8
+_SAMPLE_LETTERS = 6
 
 
 class Obstacle(StrEnum):
@@ -56,7 +56,8 @@ class RawOutput:
     @cached_property
     def missing_calls(self) -> list[RawCall]:
         """Those that did not arrive, or arrived changed."""
-        return undelivered(self.generation.calls, self.reply.calls)
+        calls = self.generation.calls
+        return undelivered([call for call in calls[:-1] if not _is_noise(call)] + list(calls[-1:]), self.reply.calls)
 
     @cached_property
     def is_fully_read(self) -> bool:
@@ -84,6 +85,11 @@ class RawOutput:
         """Whether that is proven, and not only the family's habit."""
         never_thinks = self.format.thinking is None
         return never_thinks or bool(self.prompt_tail) or reader_of(self.format).shows_thinking(self.text)
+
+
+def _is_noise(call: RawCall) -> bool:
+    """Words between the markers, before a call."""
+    return call.name is None and call.malformed and not call.closed and "{" not in call.arguments
 
 
 def _is_surely_a_call(call: RawCall) -> bool:

@@ -11,11 +11,11 @@ from swarm.diagnose.facts import Facts, loaded
 from swarm.diagnose.raw_output import Obstacle
 from swarm.diagnose.suspicions import suspicions_of
 from swarm.diagnose.symptom import first_symptom
-from swarm.diagnose.tokenizer import Decoder
 from swarm.diagnose.unparsed import read_unparsed
 from swarm.diagnose.vocabulary import INFRASTRUCTURE, Proof, Symptom, Verdict
 from swarm.formats import Format, format_named
 from swarm.formats.detection import detect_format
+from swarm.formats.tokenizer import Decoder
 from swarm.record import Attempt, Recording, RunInfo
 from swarm.text import inline_code
 from swarm.validation import convert
@@ -153,9 +153,6 @@ def recorded_format(info: RunInfo) -> Format | None:
     if info.format:
         return convert(info.format, Format, "The recorded format")
     return format_named(info.dialect) if info.dialect else None
-
-
-recorded_dialect = recorded_format
 
 
 def _decode(attempt: Attempt, decoder: Decoder, notes: list[str]) -> None:

@@ -48,7 +48,7 @@ class _Message(msgspec.Struct, gc=False):
     id: str | None = None
     model: str | None = None
     content: list[_Block] | str | None = None
-    stop_reason: str | msgspec.UnsetType | None = msgspec.UNSET
+    stop_reason: str | None = None
     stop_sequence: str | None = None
     usage: _Usage | None = None
     error: Any = None
@@ -92,8 +92,8 @@ def assemble_messages(payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
     messages, unreadable = decode_events(payloads, _MESSAGE)
     for message in messages[:1]:
         _read_blocks(_read_message(message, reply), reply)
-        # vLLM leaves out a null. A message without its usage too was only trimmed.
-        if not reply.finish_reason and (message.stop_reason is None or message.usage) and message.content is not None:
+        # A message that lacks its usage too was only trimmed.
+        if message.usage and message.content is not None and not reply.finish_reason:
             reply.cut = ABORTED
         return message.content is not None and reply.cut is None, unreadable
     return False, unreadable

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swarm.diagnose import CAUSES, judge_attempt
-from swarm.diagnose.examiner import new_attempt
+from swarm.session.examiner import new_attempt
 from swarm.wire import Exchange
 
 THOUGHT = "The forecast comes first."

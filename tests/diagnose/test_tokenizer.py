@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from swarm.diagnose import load_decoder
 from swarm.errors import UsageError
+from swarm.formats.tokenizer import load_decoder
 from swarm.lab.setup import prepare_lab
 
 
