@@ -55,7 +55,8 @@ def stray_call(text: str, offered: Container[str] | None, format: Format | None 
     Without markup around it, a call may be data or an example. It then counts only if it opens or ends the text, and
     names one of the `offered` tools. None stands for any name.
     """
-    if not any(sign in text for sign in "{<("):
+    may_be_python = "(" in text and ("[" in text or text.rstrip().endswith(")"))
+    if not ("{" in text or "<" in text or may_be_python):
         return None
     plain = without_quotes(text)
     edges = len(text) - len(text.lstrip(_WRAPPER)), len(text.rstrip(_WRAPPER))

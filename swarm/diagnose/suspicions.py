@@ -15,7 +15,8 @@ _MOST_CHARACTERS_PER_TOKEN = 7
 _SHORTEST_CUT_PROMPT = 6000
 _LONGEST_ANNOUNCEMENT = 400
 
-_RUN = re.compile(r"(.)\1{3,}", re.DOTALL)
+# A word that JSON spells in one way only, and that is not the end of an escape.
+_WORD = re.compile(r"(?<![\w\\])\w+", re.ASCII)
 _SENTENCE_END = re.compile(r"(?<=[.!])\s+|[\n\u3002]")
 _ANNOUNCEMENT = re.compile(
     r"(?i)(?:\A|[,;\u2014] ?)(?:(?:now|next|first|then|so|ok|okay|and),? )*"
@@ -54,9 +55,12 @@ def _only_announces(reply: Reply, terms: RequestTerms) -> bool:
 def _repeats_a_turn(reply: Reply, terms: RequestTerms) -> bool:
     if not reply.calls:
         return False
-    # Equal results differ in length only by their ids.
     sizes = [len(item) for item in terms.history[-RECENT_ITEMS:]]
+    # Equal results differ in length only by their ids.
     if len([size for size in sizes if abs(size - sizes[-1]) <= _DIFFERENCE_OF_IDS]) < _EARLIER_REPEATS:
+        return False
+    word = max(_WORD.findall(reply.calls[0].arguments), key=len, default="").encode()
+    if len([item for item in terms.history[-RECENT_ITEMS:] if word in bytes(item)]) < _EARLIER_REPEATS:
         return False
     results: list[list[object]] = [[]]
     for turn in reversed(recent_turns(terms)):
@@ -77,5 +81,6 @@ def _lost_some_prompt(reply: Reply, terms: RequestTerms) -> bool:
     most = max(_SHORTEST_CUT_PROMPT, (counted or 0) * _MOST_CHARACTERS_PER_TOKEN)
     if not counted or terms.history_size + len(terms.instructions) <= most:
         return False
-    # A run of one character takes few tokens.
-    return sum(len(_RUN.sub(r"\1", words)) for words in words_of_the_prompt(terms)) > most
+    texts = words_of_the_prompt(terms)
+    # Indentation takes few tokens.
+    return sum(map(len, texts)) > most and sum(len(" ".join(text.split())) for text in texts) > most
