@@ -59,7 +59,7 @@ class Design(msgspec.Struct, frozen=True, kw_only=True):
         return {name: found for name, found in levels.items() if len(found) > 1}
 
 
-class Check(msgspec.Struct, frozen=True, kw_only=True, tag="check"):
+class Check(msgspec.Struct, frozen=True, tag="check"):
     """What an arm makes of one fixed history. Digests are kept so that any two arms can be compared."""
 
     arm: str

@@ -1,7 +1,7 @@
 """How plain recordings were made, and the command that makes them again."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,25 +23,28 @@ def circumstances(infos: Sequence[RunInfo]) -> dict[str, str]:
     """Each fact by its name. Where the recordings differ, all their values are listed."""
     found: dict[str, dict[str, None]] = {}
     for info in infos:
-        for name, value in _facts(info).items():
+        for name, value in _facts(info):
             found.setdefault(name, {})[one_line(value)] = None
     if started := [info.created for info in infos if 0 < info.created < _LAST_SECOND]:
         found["Recorded on"] = {datetime.fromtimestamp(min(started), UTC).strftime("%F (UTC)"): None}
     return {name: one_line("; ".join(values), 1000) for name, values in found.items()}
 
 
-def _facts(info: RunInfo) -> dict[str, str]:
-    facts = {
-        "Source": info.kind,
-        "Model": info.model or "not recorded",
-        "Server's version": info.server_version or "not known",
-    }
+def _facts(info: RunInfo) -> Iterator[tuple[str, str]]:
+    yield "Source", info.kind
+    yield "Model", info.model or "not recorded"
+    yield "Server's version", info.server_version or "not known"
     if proxy := proxy_settings(info):
-        return facts | _proxy_facts(proxy)
-    with suppress(msgspec.ValidationError):  # A later release may have written them.
-        if info.kind in ("run", "client") and info.settings:
-            return facts | _run_facts(msgspec.convert(info.settings, RunSettings))
-    return facts
+        yield "Repairs turned on", ", ".join(repair.label for repair in REPAIRS if repair.is_on(proxy)) or "none"
+        yield "Replies kept whole", proxy.keep
+        yield "Raw tokens", "asked for" if proxy.token_ids else "not asked for"
+    elif info.kind in ("run", "client") and info.settings:
+        with suppress(msgspec.ValidationError):  # A later release may have written them.
+            run = msgspec.convert(info.settings, RunSettings)
+            yield "Client", run.client or f"swarm's own agents, imitating {run.profile}"
+            yield "Agents", f"{run.agents:,}"
+            yield "API", f"{run.api}, {'streamed' if run.stream else 'not streamed'}"
+            yield "Raw tokens", "asked for" if run.token_ids else "not asked for"
 
 
 def proxy_settings(info: RunInfo) -> ProxySettings | None:
@@ -59,24 +62,6 @@ def address_to_show(info: RunInfo) -> str:
 def publishable(text: str) -> str:
     """Reports get published, so only an address on the user's own machine stays in them."""
     return re.sub(r"(?i)https?://(?!(localhost|127\.0\.0\.1|\[::1\])([:/\s']|$))[^\s']+", USUAL_ADDRESS, text)
-
-
-def _run_facts(settings: RunSettings) -> dict[str, str]:
-    return {
-        "Client": settings.client or f"swarm's own agents, imitating {settings.profile}",
-        "Agents": f"{settings.agents:,}",
-        "API": f"{settings.api}, {'streamed' if settings.stream else 'not streamed'}",
-        "Raw tokens": "asked for" if settings.token_ids else "not asked for",
-    }
-
-
-def _proxy_facts(settings: ProxySettings) -> dict[str, str]:
-    repairs = [repair.label for repair in REPAIRS if repair.is_on(settings)]
-    return {
-        "Repairs turned on": ", ".join(repairs) or "none",
-        "Replies kept whole": settings.keep,
-        "Raw tokens": "asked for" if settings.token_ids else "not asked for",
-    }
 
 
 def repeat_command(info: RunInfo, path: Path) -> str:

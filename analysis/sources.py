@@ -39,7 +39,9 @@ def open_study(path: Path, decoder: Decoder | None = None) -> Study:
         read_export(path, study)
     else:
         study.location = printable(str(path))
-        _add_runs(study, folder, decoder)
+        for run in folder.runs.values():
+            tally = _add(study, _open_finished_run(path, run), run.block, run.arm, decoder).tally
+            tally.engine_version, tally.server_load = run.engine_version or tally.engine_version, run.load
     return study
 
 
@@ -92,15 +94,6 @@ def _open_finished_run(experiment: Path, run: FinishedRun) -> Recording:
     return open_run(experiment / run.folder)
 
 
-def _add_runs(study: Study, folder: ExperimentFolder, decoder: Decoder | None) -> None:
-    for run in folder.runs.values():
-        recording = _open_finished_run(folder.path, run)
-        reading = RunReading(recording, run.block, run.arm, decoder)
-        reading.tally.engine_version = run.engine_version or reading.tally.engine_version
-        reading.tally.server_load, study.info = run.load, recording.info
-        _add(study, reading, [f"{run.folder}: {note}" for note in recording.notes])
-
-
 def _study_of_recordings(path: Path, decoder: Decoder | None) -> Study:
     recordings = list(tracked_across_proxies(open_recordings(path)))
     info = recordings[0].info if recordings else RunInfo()
@@ -111,9 +104,7 @@ def _study_of_recordings(path: Path, decoder: Decoder | None) -> Study:
     study.replay = read_replay(path) if is_replay(path) else None
     study.circumstances = circumstances([recording.info for recording in recordings])
     for block, recording in enumerate(recordings):
-        reading = RunReading(recording, block, arm.name, decoder)
-        _add(study, reading, recording.notes)
-        study.info, study.outcomes = reading.info, study.outcomes + reading.outcomes
+        reading = _add(study, recording, block, arm.name, decoder)
         if len(recordings) == 1:
             study.by_agent, study.tables = list(reading.by_agent.values()), recording.tables
     if not any(run.kinds for run in study.runs):
@@ -121,16 +112,19 @@ def _study_of_recordings(path: Path, decoder: Decoder | None) -> Study:
     return study
 
 
-def _add(study: Study, reading: RunReading, notes: list[str]) -> None:
+def _add(study: Study, recording: Recording, block: int, arm: str, decoder: Decoder | None) -> RunReading:
     """The timeline is of the first run with a failure, the baseline's if it has one."""
 
     def interest(run: RunTally) -> tuple[bool, bool]:
         return run.total(lambda kind: kind.symptom in FAULTS) > 0, run.arm == study.design.baseline.name
 
-    shown = study.timeline
+    reading, shown = RunReading(recording, block, arm, decoder), study.timeline
     holder = next((run for run in study.runs if shown and (run.block, run.arm) == (shown.block, shown.arm)), None)
     if reading.timeline.spans and (holder is None or interest(reading.tally) > interest(holder)):
         study.timeline = reading.timeline
     study.runs.append(reading.tally)
     study.examples = reading.examples | study.examples
+    study.info, study.outcomes = reading.info, study.outcomes + reading.outcomes
+    notes = [f"{Path(recording.source).name}: {note}" if study.experiment else note for note in recording.notes]
     study.notes = list(dict.fromkeys(study.notes + notes))[:_MOST_NOTES]
+    return reading

@@ -5,24 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 import msgspec
-from msgspec.structs import replace
 
 from analysis.comparison import Counts
 from analysis.experiment_folder import Load
-from swarm.diagnose import (
-    CAUSES,
-    INFRASTRUCTURE,
-    SYMPTOM_MEANINGS,
-    Cause,
-    Culprit,
-    JudgedAttempt,
-    Outcomes,
-    Symptom,
-    judge_recording,
-)
+from swarm.diagnose import CAUSES, INFRASTRUCTURE, Cause, Culprit, JudgedAttempt, Outcomes, Symptom, judge_recording
 from swarm.diagnose.verdicts import recorded_format
 from swarm.errors import SwarmError
 from swarm.formats import Format
@@ -33,7 +22,7 @@ from swarm.render.attempt import panels
 from swarm.stats.rates import Count
 from swarm.text import printable
 
-FAULTS = frozenset(SYMPTOM_MEANINGS) - INFRASTRUCTURE - {"truncated", "ok"}
+FAULTS = frozenset(get_args(Symptom)) - INFRASTRUCTURE - {"truncated", "ok"}
 """The reply ended normally, and yet is of no use or not what the model wrote."""
 MOST_SPANS = 10_000
 # Requests are large, so a run has only so many read, of the healthy and of each cause that ids can sway.
@@ -139,7 +128,7 @@ class TimelineSpan(msgspec.Struct, frozen=True, array_like=True, omit_defaults=T
 
 
 class Timeline(msgspec.Struct, frozen=True):
-    """A run's first `MOST_SPANS` attempts, in seconds from the earliest."""
+    """A run's first `MOST_SPANS` attempts, in seconds from the first that was recorded."""
 
     block: int
     arm: str
@@ -166,19 +155,18 @@ class RunReading:
 
     def __init__(self, recording: Recording, block: int, arm: str, decoder: Decoder | None = None) -> None:
         self.tally = RunTally(block=block, arm=arm, generated_tokens=0, engine_version=recording.info.server_version)
+        self.timeline = Timeline(block, arm, [], [])
         self.outcomes, self.info = Outcomes(), recording.info
         self.examples: dict[Cause, Example] = {}
         self.by_agent: dict[str, Count] = {}
         """Think-only stops among each agent's first attempts."""
         self._format = recorded_format(recording.info)
         self._seen: Counter[Cause] = Counter()
-        self._spans: list[TimelineSpan] = []
+        self._origin = 0.0
         self._at_work: dict[str, tuple[float, float]] = {}
         for judged in judge_recording(recording, decoder):
             self._add(judged)
         self._add_context(recording)
-        lost = [outcome.agent for outcome in recording.outcomes if not outcome.completed]
-        self.timeline = Timeline(block, arm, _from_zero(self._spans), lost)
 
     def _add(self, judged: JudgedAttempt) -> None:
         attempt, kind, tally = judged.attempt, self._kind(judged), self.tally
@@ -194,9 +182,11 @@ class RunReading:
         if attempt.started:
             first, last = self._at_work.get(attempt.agent, (attempt.started, attempt.started))
             self._at_work[attempt.agent] = min(first, attempt.started), max(last, attempt.ended)
-        if attempt.started and len(self._spans) < MOST_SPANS:
-            place = attempt.agent, attempt.started, max(attempt.started, attempt.ended)
-            self._spans.append(TimelineSpan(*place, kind.first, kind.symptom, kind.think_only_stop, kind.fate))
+        if attempt.started and len(spans := self.timeline.spans) < MOST_SPANS:
+            self._origin = self._origin or attempt.started
+            start, end = round(attempt.started - self._origin, 4), round(attempt.ended - self._origin, 4)
+            place = attempt.agent, start, max(start, end)
+            spans.append(TimelineSpan(*place, kind.first, kind.symptom, kind.think_only_stop, kind.fate))
         if kind.is_faulty and kind.cause not in self.examples and not attempt.counted_as and not attempt.asked_by:
             self.examples[kind.cause] = _example(judged, tally.arm)
 
@@ -218,6 +208,7 @@ class RunReading:
     def _add_context(self, recording: Recording) -> None:
         tally, agents = self.tally, Counter(outcome.completed for outcome in recording.outcomes if not outcome.lead)
         tally.agents_completed, tally.agents_lost = agents[True], agents[False]
+        self.timeline.lost_agents.extend(outcome.agent for outcome in recording.outcomes if not outcome.completed)
         if load := recording.load:
             tally.peak_requests, tally.mean_requests = load.peak_requests, round(load.mean_requests, 2)
             tally.client_bottleneck = load.bottleneck
@@ -246,11 +237,6 @@ def _ids_of(attempt: Attempt, format: Format | None, *, reads_history: bool) -> 
             named = named or bool(_ID_THAT_NAMES.search(exchange.request))
             return named and bool(_FOREIGN_ID.search(exchange.request)), named
     return None, named
-
-
-def _from_zero(spans: list[TimelineSpan]) -> list[TimelineSpan]:
-    zero = min((span.started for span in spans), default=0.0)
-    return [replace(span, started=round(span.started - zero, 4), ended=round(span.ended - zero, 4)) for span in spans]
 
 
 def _example(judged: JudgedAttempt, arm: str) -> Example:

@@ -66,34 +66,41 @@ class Effect(msgspec.Struct, frozen=True):
         return parties.pop() if len(parties) == 1 else None
 
 
-class Conclusion(msgspec.Struct, frozen=True, kw_only=True):
-    party: Party
-    mechanism: Mechanism | None
-    """The way of failing that this is about. None if nothing reproduced."""
-    cause: Cause = "unknown"
-    """The most common cause of that mechanism."""
-    outcome: str
-    """The outcome whose contrasts were weighed."""
-    failures: dict[Mechanism, int] = {}
-    """Faulty replies, retries included."""
-    stops: dict[Mechanism, int] = {}
-    """The think-only stops among them."""
-    with_foreign_ids: int = 0
-    """Failures by the leading mechanism whose history was read and held a foreign call id."""
-    without_foreign_ids: int = 0
-    healthy_with_foreign_ids: int = 0
-    """Healthy replies of the runs that failed in this way, whose history was read and held such an id too."""
-    ids_name_functions: bool = True
-    """Whether the model is one whose calls depend on their ids."""
-    culprits: list[Effect] = []
-    remedies: list[Effect] = []
-    """Arms that ran a fix and were significantly better."""
-    other_effects: list[Effect] = []
-    """Significant, but not the explanation."""
-    leads: list[Effect] = []
-    """One side had no failures and the other many, yet the difference is not significant."""
-    no_cure: list[Effect] = []
-    """Not significant, and failures went on at a like rate."""
+class Conclusion:
+    """What a study shows of one way of failing. `mechanism` is None if nothing reproduced."""
+
+    def __init__(self, study: Study, mechanism: Mechanism | None) -> None:
+        self.mechanism = mechanism
+        self.failures, self.stops = _failures(study)
+        is_primary = not mechanism or self.stops[mechanism] >= _PRIMARY_SHARE * self.failures[mechanism]
+        self.outcome = THINK_ONLY_STOPS.name if is_primary else FAULTY_REPLIES.name
+        """The one whose contrasts are weighed."""
+        causes = count_by(study.runs, lambda kind: kind.cause if self.covers(kind) else None)
+        self.cause: Cause = causes.most_common(1)[0][0] if causes else "unknown"
+        self.ids_name_functions = any(kind.ids_name_functions for run in study.runs for kind in run.kinds)
+        self.foreign_ids = count_by(study.runs, lambda kind: kind.foreign_ids if self.covers(kind) else None)
+        """The failures whose history was read, by whether it held a foreign call id."""
+        failing = (run for run in study.runs if run.total(self.covers))
+        self.healthy_with_foreign_ids = count_by(failing, lambda kind: kind.symptom if kind.foreign_ids else None)["ok"]
+        self._weigh(list(_effects(study, self.outcome, mechanism)) if mechanism else [])
+
+    def _weigh(self, effects: list[Effect]) -> None:
+        differing = [effect for effect in effects if effect.contrast.verdict == "differs"]
+        explaining = [effect for effect in differing if effect.halves]
+        explaining.sort(key=lambda effect: (effect.better.rate / effect.worse.rate, -effect.worse.rate))
+        undecided = [effect for effect in effects if effect.contrast.verdict == "inconclusive"]
+        suggestive = [effect for effect in undecided if effect.worse.failures >= _SUGGESTIVE_FAILURES]
+        self.leads = [effect for effect in suggestive if effect.better.rate == 0]
+        """One side had no failures and the other many, yet the difference is not significant."""
+        self.no_cure = [effect for effect in suggestive if not effect.halves]
+        self.party = _party(self.cause, explaining, self.leads, self.foreign_ids)
+        self.culprits = [effect for effect in explaining if effect.party == self.party]
+        self.remedies = [effect for effect in explaining if effect.contrast.factors == (REMEDY,)]
+        self.other_effects = [effect for effect in differing if effect not in self.culprits + self.remedies]
+        """Significant, but not the explanation."""
+
+    def covers(self, kind: AttemptKind) -> bool:
+        return kind.is_faulty and MECHANISMS[kind.cause] == self.mechanism
 
     @property
     def factors(self) -> list[str]:
@@ -102,7 +109,7 @@ class Conclusion(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def suspects_ids(self) -> bool:
         """Whether foreign ids in the history set the failed requests apart."""
-        return self.with_foreign_ids > 0 and not self.healthy_with_foreign_ids
+        return self.foreign_ids[True] > 0 and not self.healthy_with_foreign_ids
 
 
 def mechanism_of(kind: AttemptKind) -> Mechanism | None:
@@ -115,56 +122,21 @@ def conclude(study: Study) -> list[Conclusion]:
     Think-only stops come first wherever they are more than strays. Mechanisms and outcomes are chosen on all arms
     together, blind to which is which, so that the choice cannot favour a contrast.
     """
-    failures = count_by(study.runs, mechanism_of)
-    stops = count_by(study.runs, lambda kind: mechanism_of(kind) if kind.think_only_stop else None)
+    failures, stops = _failures(study)
     if not failures:
-        return [Conclusion(party=Party.NOT_ISOLATED, mechanism=None, outcome=THINK_ONLY_STOPS.name)]
-    leading = _leading(stops if stops.total() >= _SUGGESTIVE_FAILURES else failures)
+        return [Conclusion(study, None)]
+    counts = stops if stops.total() >= _SUGGESTIVE_FAILURES else failures
+    is_proven = counts.total() - counts["unknown"] >= _PROVEN_SHARE * counts.total()
+    leading = next(name for name, _ in counts.most_common() if name != "unknown") if is_proven else "unknown"
     common = max(_SUGGESTIVE_FAILURES, _SECOND_SHARE * failures.total())
     others = [name for name, count in failures.most_common() if name not in (leading, "unknown") and count >= common]
-    return [_conclusion(study, mechanism, failures, stops) for mechanism in (leading, *others[:1])]
+    return [Conclusion(study, mechanism) for mechanism in (leading, *others[:1])]
 
 
-def _conclusion(study: Study, mechanism: Mechanism, failures: Counter[str], stops: Counter[str]) -> Conclusion:
-    outcome = (THINK_ONLY_STOPS if stops[mechanism] >= _PRIMARY_SHARE * failures[mechanism] else FAULTY_REPLIES).name
-    histories = count_by(study.runs, lambda kind: kind.foreign_ids if mechanism_of(kind) == mechanism else None)
-    causes = count_by(study.runs, lambda kind: kind.cause if mechanism_of(kind) == mechanism else None)
-    [(cause, _)] = causes.most_common(1)
-    effects = list(_effects(study, outcome, mechanism))
-    differing = [effect for effect in effects if effect.contrast.verdict == "differs"]
-    undecided = [effect for effect in effects if effect.contrast.verdict == "inconclusive"]
-    explaining = sorted((e for e in differing if e.halves), key=lambda e: (e.better.rate / e.worse.rate, -e.worse.rate))
-    leads = [e for e in undecided if e.better.rate == 0 and e.worse.failures >= _SUGGESTIVE_FAILURES]
-    party = _party(cause, explaining, leads, histories)
-    culprits = [effect for effect in explaining if effect.party == party]
-    remedies = [e for e in explaining if e.contrast.factors == (REMEDY,)]
-    return Conclusion(
-        party=party,
-        mechanism=mechanism,
-        cause=cause,
-        outcome=outcome,
-        failures=dict(failures.most_common()),
-        stops=dict(stops),
-        with_foreign_ids=histories[True],
-        without_foreign_ids=histories[False],
-        healthy_with_foreign_ids=sum(
-            run.total(lambda kind: kind.symptom == "ok" and bool(kind.foreign_ids))
-            for run in study.runs
-            if run.total(lambda kind: mechanism_of(kind) == mechanism)
-        ),
-        ids_name_functions=any(kind.ids_name_functions for run in study.runs for kind in run.kinds),
-        culprits=culprits,
-        remedies=remedies,
-        other_effects=[effect for effect in differing if effect not in culprits + remedies],
-        leads=leads,
-        no_cure=[e for e in undecided if not e.halves and e.worse.failures >= _SUGGESTIVE_FAILURES],
-    )
-
-
-def _leading(failures: Counter[Mechanism]) -> Mechanism:
-    if failures.total() - failures["unknown"] < _PROVEN_SHARE * failures.total():
-        return "unknown"
-    return next(mechanism for mechanism, _ in failures.most_common() if mechanism != "unknown")
+def _failures(study: Study) -> tuple[Counter[Mechanism], Counter[Mechanism]]:
+    """Faulty replies, retries included, and the think-only stops among them."""
+    stops = count_by(study.runs, lambda kind: mechanism_of(kind) if kind.think_only_stop else None)
+    return count_by(study.runs, mechanism_of), stops
 
 
 def _party(cause: Cause, explaining: list[Effect], leads: list[Effect], histories: Counter[bool]) -> Party:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from analysis import wording
 from analysis.provenance import USUAL_ADDRESS
@@ -36,7 +37,7 @@ _TERMS = {
     "Holm p": "p is how often chance alone gives so large a difference. Holm p allows for making several comparisons.",
     "in flight": "Requests in flight are sent and not yet answered. The server has each running or waiting.",
 }
-_MEANINGS = {**SYMPTOM_MEANINGS, **CAUSE_MEANINGS, **SUSPICION_MEANINGS}
+_MEANINGS: dict[Any, str] = {**SYMPTOM_MEANINGS, **CAUSE_MEANINGS, **SUSPICION_MEANINGS}
 
 Row = list[str | int | float]
 

@@ -110,7 +110,7 @@ class Findings(Fault, frozen=True, kw_only=True):
 
 def find(study: Study) -> Findings:
     conclusion, *others = conclusions = conclude(study)
-    examples = (e for e in study.examples.values() if MECHANISMS[e.cause] == conclusion.mechanism)
+    examples = (found for cause, found in study.examples.items() if MECHANISMS[cause] == conclusion.mechanism)
     return Findings(
         **msgspec.structs.asdict(_fault(conclusion, study)),
         name=study.name,
@@ -120,7 +120,7 @@ def find(study: Study) -> Findings:
         first_line=reasons.first_line(study),
         requests=None if study.experiment else vars(study.outcomes),
         repairs=details(replace(study.outcomes, hang_ups=0)),
-        headline=reasons.headline(conclusion, study.comparisons[conclusion.outcome]),
+        headline=reasons.headline(conclusion, study),
         replay=_replay(study.replay) if study.replay else None,
         second_fault=_fault(others[0], study) if others else None,
         also_found=reasons.also_found(conclusions),

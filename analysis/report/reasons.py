@@ -1,10 +1,10 @@
 """A conclusion in sentences: why it holds, what it rules out, and what was never tried."""
 
-from analysis.comparison import Comparison, Rate
+from analysis.comparison import Comparison
 from analysis.design import deciding_questions
 from analysis.study import Study
 from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, TRUNCATED
-from analysis.verdict import MECHANISMS, Conclusion, Effect, Mechanism, mechanism_of
+from analysis.verdict import MECHANISMS, Conclusion, Effect, Mechanism
 from analysis.wording import level, listed, p_value, percent, points, rate_range
 from swarm.diagnose import CAUSES, Party
 from swarm.render import outcomes
@@ -36,10 +36,9 @@ def first_line(study: Study) -> str:
     return f"Agents were delivered a failure in {failed:,} of {outcomes.counted(requests, 'request')}.{past}"
 
 
-def headline(conclusion: Conclusion, comparison: Comparison) -> str:
-    if conclusion.mechanism:
-        return f"Verdict: {conclusion.party}"
-    return f"Verdict: {conclusion.party} ({'nothing reproduced' if comparison.rates else 'nothing was answered'})"
+def headline(conclusion: Conclusion, study: Study) -> str:
+    nothing = "nothing reproduced" if study.comparisons[conclusion.outcome].rates else "nothing was answered"
+    return f"Verdict: {conclusion.party}" if conclusion.mechanism else f"Verdict: {conclusion.party} ({nothing})"
 
 
 def explanation(conclusion: Conclusion, study: Study) -> list[str]:
@@ -50,7 +49,7 @@ def explanation(conclusion: Conclusion, study: Study) -> list[str]:
         return [_nothing(study, primary)]
     proof = "" if mechanism in ("unknown", "stop_string") else "the evidence shows that "
     lines = [
-        _size(study, conclusion.outcome, mechanism),
+        _size(study, conclusion),
         f"In {_share(conclusion, mechanism)}, {proof}{_how(mechanism)}. {_history(conclusion)}".strip(),
         *(f"The setting that matters: {_effect(effect)}" for effect in conclusion.culprits[:1]),
         *(f"So does this one: {_effect(effect)}" for effect in conclusion.culprits[1:4]),
@@ -68,7 +67,7 @@ def also_found(conclusions: list[Conclusion]) -> list[str]:
     """What none of the conclusions accounts for."""
     others = [
         f"In {count:,} faulty {'reply' if count == 1 else 'replies'}, {_how(mechanism)}."
-        for mechanism, count in conclusions[0].failures.items()
+        for mechanism, count in conclusions[0].failures.most_common()
         if all(mechanism != conclusion.mechanism for conclusion in conclusions)
     ]
     explained = {effect.contrast.arm for found in conclusions for effect in (*found.culprits, *found.remedies)}
@@ -78,8 +77,8 @@ def also_found(conclusions: list[Conclusion]) -> list[str]:
 
 def ruled_out(conclusion: Conclusion, study: Study) -> list[str]:
     lines = []
-    proven = sum(conclusion.failures.values()) - conclusion.failures.get("unknown", 0)
-    if conclusion.mechanism not in (None, "unknown"):
+    proven = study.total(lambda kind: kind.is_faulty and kind.is_answered and kind.cause != "unknown")
+    if proven and conclusion.mechanism != "unknown":
         lines += [
             f"{what}: none among the {proven:,} faulty replies whose cause is proven."
             for mechanism, what in _ABSENT.items()
@@ -131,14 +130,12 @@ def _nothing(study: Study, primary: Comparison) -> str:
     return f"{text} That excludes a rate above {percent(bound)}{where}, at {level(primary)} confidence."
 
 
-def _size(study: Study, outcome: str, mechanism: Mechanism) -> str:
+def _size(study: Study, conclusion: Conclusion) -> str:
     """Of the baseline if it failed in this way, and else of the arm that did so most."""
-    comparison, label, by_arm = study.comparisons[outcome], OUTCOMES[outcome].label, study.runs_by_arm()
-
-    def failures(rate: Rate) -> int:
-        return sum(run.share(lambda kind: mechanism_of(kind) == mechanism).failures for run in by_arm[rate.arm])
-
-    rate = comparison.rates[0] if failures(comparison.rates[0]) else max(comparison.rates, key=failures)
+    comparison, label = study.comparisons[conclusion.outcome], OUTCOMES[conclusion.outcome].label
+    by_arm, first = study.runs_by_arm(), comparison.rates[0]
+    failures = {arm: total([run.share(conclusion.covers) for run in runs]).failures for arm, runs in by_arm.items()}
+    rate = first if failures[first.arm] else max(comparison.rates, key=lambda rate: failures[rate.arm])
     among = f"first attempts in {inline_code(rate.arm)}" if study.experiment else "the server's first replies"
     lost, agents = total([run.agents for run in by_arm[rate.arm]])
     return (
@@ -152,14 +149,14 @@ def _share(conclusion: Conclusion, mechanism: Mechanism) -> str:
     counts, what = conclusion.failures, "faulty replies"
     if len(counts) > 1 and conclusion.stops.get(mechanism) == counts[mechanism]:
         counts, what = conclusion.stops, "think-only stops"
-    found, among = counts[mechanism], sum(counts.values())
+    found, among = counts[mechanism], counts.total()
     if among == 1:
         return "the one faulty reply" if counts is conclusion.failures else "the one think-only stop"
     return f"{'all' if found == among else f'{found:,} of'} {among:,} {what}, retries included"
 
 
 def _history(conclusion: Conclusion) -> str:
-    foreign, own = conclusion.with_foreign_ids, conclusion.without_foreign_ids
+    foreign, own = conclusion.foreign_ids[True], conclusion.foreign_ids[False]
     if not conclusion.ids_name_functions:
         return ""
     if not foreign:

@@ -107,7 +107,7 @@ def build_arms(
         given = {key: value for key, value in (baseline | first | changes | along).items() if value != DEFAULT}
         try:
             arm = _arm(name, shown, given, engines, folder)
-            arms.append(dataclasses.replace(arm, traffic=workload and ArmTraffic(workload, given)))
+            arms.append(dataclasses.replace(arm, traffic=ArmTraffic(workload, given)) if workload else arm)
         except UsageError as error:
             raise UsageError(f"in {f'the arm {name}' if changes else 'the baseline'}, {error}") from None
     scripted = [name for name in factors if name in _SCRIPT_KEYS]

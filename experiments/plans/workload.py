@@ -17,8 +17,8 @@ from swarm.replay.traffic import RecordedRequest, Traffic, read_traffic
 from swarm.wire.apis import APIS
 
 _OPTIONS = ("stream", "temperature", "top_p", "effort")
-_OF_OWN_AGENTS = ("tasks", "folder", "client", "profile", "api", "nudge", "prefix_tokens", "history_tokens")
-_OF_OWN_AGENTS += ("attempts", "backoff_scale", "ramp")
+_OF_OWN_PROMPTS = ("tasks", "folder", "nudge", "prefix_tokens", "history_tokens")
+_OF_OWN_AGENTS = (*_OF_OWN_PROMPTS, "client", "profile", "api", "attempts", "backoff_scale", "ramp")
 
 
 class Workload:

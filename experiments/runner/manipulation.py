@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import msgspec
@@ -32,24 +31,25 @@ from swarm.wire.token_sources import DEFAULT_SOURCE, TokenSource, identify
 async def check_arm(name: str, settings: RunSettings, target: Target) -> Check:
     """Send the fixed history twice, with different earlier thinking. If the prompts agree, the server dropped it."""
     settings = _imitation(settings) if settings.client else settings
+    builder = RequestBuilder(settings, target.model or "")
     async with Client(target.endpoint, settings.timeout) as client:
         source, _ = await identify(client)
-        probe = _Probe(client, source, settings, RequestBuilder(settings, target.model or ""))
+        token_ids = settings.token_ids and isinstance(source, DEFAULT_SOURCE)
+
+        async def send(field: ReasoningField, when: str) -> tuple[bytes, Reply]:
+            body = builder.body([builder.system, *_history(settings, field, when)], token_ids=token_ids)
+            return body, await _ask_for_prompt(client, source, RawRequest(settings.api, parse(body)))
+
         # `reasoning = "echo"` replays the field that the server uses, which only a reply can tell.
         field: ReasoningField = "reasoning"
-        reply = await probe.send(request := probe.request(field, "first"))
+        request, reply = await send(field, "first")
         if reply.reasoning_field == "reasoning_content":
-            field = "reasoning_content"
-            reply = await probe.send(request := probe.request(field, "first"))
-        prompt, other = reply.prompt_token_ids, probe.request(field, "before anything else")
-        dropped = bool(prompt) and other != request and (await probe.send(other)).prompt_token_ids == prompt
-    return Check(
-        arm=name,
-        request_digest=_digest(request),
-        prompt_digest=_digest(msgspec.json.encode(prompt)) if prompt else None,
-        prompt_tokens=len(prompt) if prompt else None,
-        reasoning_dropped=dropped,
-    )
+            request, reply = await send(field := "reasoning_content", "first")
+        if not (prompt := reply.prompt_token_ids):
+            return Check(name, _digest(request))
+        other, other_reply = await send(field, "before anything else")
+    dropped = other != request and other_reply.prompt_token_ids == prompt
+    return Check(name, _digest(request), _digest(msgspec.json.encode(prompt)), len(prompt), reasoning_dropped=dropped)
 
 
 async def check_traffic(name: str, requests: Sequence[RawRequest], target: Target) -> Check:
@@ -59,7 +59,7 @@ async def check_traffic(name: str, requests: Sequence[RawRequest], target: Targe
         prompts = [(await _ask_for_prompt(client, source, request)).prompt_token_ids for request in requests]
     prompt_digest = _digest(msgspec.json.encode(prompts)) if all(prompts) else None
     sent = b"".join(request.without("model").data for request in requests)
-    return Check(arm=name, request_digest=_digest(sent), prompt_digest=prompt_digest)
+    return Check(name, _digest(sent), prompt_digest)
 
 
 def telling_requests(plan: Plan) -> list[RecordedRequest]:
@@ -93,44 +93,27 @@ def _imitation(settings: RunSettings) -> RunSettings:
     return msgspec.structs.replace(settings, profile=profile, prefix_tokens=RunSettings().prefix_tokens)
 
 
-@dataclass(frozen=True)
-class _Probe:
-    client: Client
-    source: TokenSource
-    settings: RunSettings
-    builder: RequestBuilder
+def _history(settings: RunSettings, field: ReasoningField, when: str) -> Conversation:
+    """It has something for each replay setting to act on: reasoning, parallel calls and a failed attempt."""
+    earlier = earlier_turns(generate(0, 1).files, settings.history_tokens)
+    first = sum(isinstance(message, ToolResult) for message in earlier)
 
-    def request(self, field: ReasoningField, when: str) -> bytes:
-        """The bytes that a run would send."""
-        return self.builder.body(
-            self._history(field, when), token_ids=self.settings.token_ids and isinstance(self.source, DEFAULT_SOURCE)
-        )
+    def call(number: int, name: str, arguments: str) -> ToolCall:
+        native = not (settings.stream and agent_api(settings.api).streams_own_ids)
+        return ToolCall(f"functions.{name}:{first + number}" if native else f"call_{number:016x}", name, arguments)
 
-    async def send(self, request: bytes) -> Reply:
-        return await _ask_for_prompt(self.client, self.source, RawRequest(self.settings.api, parse(request)))
-
-    def _history(self, field: ReasoningField, when: str) -> Conversation:
-        """It has something for each replay setting to act on: reasoning, parallel calls and a failed attempt."""
-        earlier = earlier_turns(generate(0, 1).files, self.settings.history_tokens)
-        first = sum(isinstance(message, ToolResult) for message in earlier)
-
-        def call(number: int, name: str, arguments: str) -> ToolCall:
-            native = not (self.settings.stream and agent_api(self.settings.api).streams_own_ids)
-            return ToolCall(f"functions.{name}:{first + number}" if native else f"call_{number:016x}", name, arguments)
-
-        listing, search = call(0, "Glob", '{"pattern": "*.md"}'), call(1, "Grep", '{"pattern": "TODO"}')
-        reading = call(2, "Read", '{"path": "README.md"}')
-        return [
-            self.builder.system,
-            UserMessage("Say what is left to do in this project."),
-            *earlier,
-            AssistantTurn(reasoning=f"I will look for notes {when}.", field=field, calls=(listing, search)),
-            ToolResult(listing.id, "README.md"),
-            ToolResult(search.id, "README.md:3:TODO: describe the settings"),
-            AssistantTurn(reasoning="The README has a note. I will read it.", field=field, failed=True),
-            AssistantTurn(reasoning="Next comes the README itself.", field=field, calls=(reading,)),
-            ToolResult(reading.id, "# Notes\n\nTODO: describe the settings"),
-        ]
+    listing, search = call(0, "Glob", '{"pattern": "*.md"}'), call(1, "Grep", '{"pattern": "TODO"}')
+    reading = call(2, "Read", '{"path": "README.md"}')
+    return [
+        UserMessage("Say what is left to do in this project."),
+        *earlier,
+        AssistantTurn(reasoning=f"I will look for notes {when}.", field=field, calls=(listing, search)),
+        ToolResult(listing.id, "README.md"),
+        ToolResult(search.id, "README.md:3:TODO: describe the settings"),
+        AssistantTurn(reasoning="The README has a note. I will read it.", field=field, failed=True),
+        AssistantTurn(reasoning="Next comes the README itself.", field=field, calls=(reading,)),
+        ToolResult(reading.id, "# Notes\n\nTODO: describe the settings"),
+    ]
 
 
 def _digest(data: bytes) -> str:

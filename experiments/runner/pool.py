@@ -55,17 +55,17 @@ class EnginePool:
     """Starts each engine when it is first wanted. `close` stops them all."""
 
     def __init__(self, slots: EngineSlots, log_dir: Path, progress: Progress) -> None:
-        self._slots, self._log_dir, self._progress = slots, log_dir, progress
+        self.slots, self._log_dir, self._progress = slots, log_dir, progress
         self._running: dict[str, tuple[Engine, ExitStack]] = {}
         self.start_seconds: dict[str, float] = {}
         """How long each server's latest start took."""
 
     def engine_for(self, arm: PlannedArm) -> Engine:
-        for server in self._slots.take(arm.server, arm.engine):
+        for server in self.slots.take(arm.server, arm.engine):
             self._progress(f"Stopping {server} to make room for {arm.server}.")
             self.stop(server)
         if arm.server not in self._running:
-            _, gpus = self._slots.held[arm.server]
+            _, gpus = self.slots.held[arm.server]
             started = time.monotonic()
             with ExitStack() as stack:
                 engine = stack.enter_context(start_engine(arm.engine, self._log_dir, self._progress, gpus=gpus))

@@ -1,9 +1,11 @@
 """Before the first block: hold the plan against the machine, install every engine, and fetch the weights."""
 
-import dataclasses
+from dataclasses import replace
+from pathlib import Path
 
-from msgspec.structs import replace
+import msgspec
 
+from analysis.experiment_folder import is_experiment, read_experiment
 from experiments.plans.estimate import plan_cost
 from experiments.plans.plan import Plan
 from experiments.runner.checks import CheckResult, ManagedEngines, merged
@@ -21,6 +23,9 @@ from swarm.engines.install import ensure_engine
 from swarm.engines.model_files import MissingModelError, fetch_model_files, find_model_files
 from swarm.errors import SwarmError, UsageError
 
+_PARSER_SECONDS = 600
+_USER_MISTAKES = ("program", "inputs")
+
 
 def check_machine(plan: Plan) -> tuple[str, ...]:
     """Raise if an engine of the plan cannot run here. Returns the GPUs to share out."""
@@ -33,34 +38,24 @@ def check_machine(plan: Plan) -> tuple[str, ...]:
     return gpus
 
 
-def prepare_inputs(plan: Plan, progress: Progress) -> None:
-    """Read the user's files, and install the real clients."""
+def is_finished(out: Path) -> bool:
+    return is_experiment(out) and read_experiment(out).is_finished
+
+
+def prepare(plan: Plan, progress: Progress, *, preflight: bool) -> tuple[Plan, tuple[str, ...]]:
+    """Find what would stop the plan before anything is written. Returns it with each URL's model, and the GPUs."""
+    if preflight and any(isinstance(arm.engine, GpuEngine) for arm in plan.arms):
+        progress("Checking this machine against the plan.")
+        _require(run_preflight(plan), progress)
+        progress(str(plan_cost(plan)))
+    gpus, urls = check_machine(plan), {arm.engine for arm in plan.arms if isinstance(arm.engine, UrlEngine)}
+    named = {url: msgspec.structs.replace(url, model=eventloop.run(served_model(url))) for url in urls}
     for settings in distinct_inputs(plan):
         check_inputs(settings)
-    for arm in plan.arms:
-        if arm.settings.client:
-            prepare_client(arm.settings, progress)
-
-
-def with_served_models(plan: Plan) -> Plan:
-    """Reach each server at a URL, and fill in the model that it serves."""
-    engines = {arm.engine for arm in plan.arms if isinstance(arm.engine, UrlEngine)}
-    named = {engine: replace(engine, model=eventloop.run(served_model(engine))) for engine in engines}
-    arms = [
-        dataclasses.replace(arm, engine=named[arm.engine]) if isinstance(arm.engine, UrlEngine) else arm
-        for arm in plan.arms
-    ]
-    return dataclasses.replace(plan, arms=tuple(arms))
-
-
-_PARSER_SECONDS = 600
-_USER_MISTAKES = ("program", "inputs")
-
-
-def pass_preflight(plan: Plan, progress: Progress) -> None:
-    progress("Checking this machine against the plan.")
-    _require(run_preflight(plan), progress)
-    progress(str(plan_cost(plan)))
+    for settings in (arm.settings for arm in plan.arms if arm.settings.client):
+        prepare_client(settings, progress)
+    arms = (replace(arm, engine=named[arm.engine]) if isinstance(arm.engine, UrlEngine) else arm for arm in plan.arms)
+    return replace(plan, arms=tuple(arms)), gpus
 
 
 def provision(plan: Plan, progress: Progress, *, preflight: bool = True) -> None:

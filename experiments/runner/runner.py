@@ -1,34 +1,25 @@
 """Run a plan to its end, or on from where it was killed."""
 
-import contextlib
 import errno
 import os
 import shutil
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
-from analysis.experiment_folder import (
-    ExperimentFolder,
-    FinishedRun,
-    InfrastructureFailure,
-    Manifest,
-    is_experiment,
-    read_experiment,
-    write_experiment,
-)
+from analysis.experiment_folder import ExperimentFolder, FinishedRun, InfrastructureFailure, Manifest, write_experiment
 from analysis.sources import EarlyStop
 from experiments.plans.plan import Plan
 from experiments.runner.manipulation import telling_requests
 from experiments.runner.pool import EnginePool, EngineSlots, forecast_gpu_hours, schedule_on
-from experiments.runner.preparation import check_machine, pass_preflight, prepare_inputs, provision, with_served_models
+from experiments.runner.preparation import is_finished, prepare, provision
 from experiments.runner.schedule import Trial, recorded_requests
 from experiments.runner.trial import check_trial, run_trial
 from swarm import eventloop
 from swarm.diagnose import Summary
-from swarm.engines import Engine, EngineError, GpuEngine
+from swarm.engines import Engine, EngineError
 from swarm.errors import SwarmError, UsageError
 
 TRIES = 3
@@ -55,36 +46,20 @@ class Listener:
         """The run counts."""
 
 
-@dataclass(frozen=True)
-class ExperimentEnding:
-    folder: ExperimentFolder
-    set_aside: dict[str, str]
-    """The arms that could not be finished, each with the reason."""
-
-
-def run_experiment(
-    plan: Plan, out: Path, listener: Listener | None = None, *, preflight: bool = True
-) -> ExperimentEnding:
+def run_experiment(plan: Plan, out: Path, listener: Listener | None = None, *, preflight: bool = True) -> "Experiment":
     """Make every run of `plan` that the folder `out` does not hold yet. A GPU plan must first pass the preflight."""
-    listener, has_work = listener or Listener(), not (is_experiment(out) and read_experiment(out).is_finished)
-    if preflight and has_work and any(isinstance(arm.engine, GpuEngine) for arm in plan.arms):
-        pass_preflight(plan, listener.tell)
-    gpus, labs = check_machine(plan), plan.file.labs_at_once
-    plan = with_served_models(plan)
-    prepare_inputs(plan, listener.tell)
-    manifest = _manifest(plan)
-    for note in manifest.notes:
-        listener.tell(note)
+    listener, has_work = listener or Listener(), not is_finished(out)
+    plan, gpus = prepare(plan, listener.tell, preflight=preflight and has_work)
     with (
-        write_experiment(out, manifest) as folder,
-        contextlib.closing(EnginePool(EngineSlots(gpus, labs), out / "engines", listener.tell)) as pool,
+        write_experiment(out, _manifest(plan)) as folder,
+        closing(EnginePool(EngineSlots(gpus, plan.file.labs_at_once), out / "engines", listener.tell)) as pool,
     ):
         listener.opened(folder)
         if has_work:
             provision(plan, listener.tell, preflight=preflight)
-        runner = _Runner(plan, folder, pool, listener, gpus)
-        runner.run(schedule_on(plan, gpus))
-        return ExperimentEnding(folder, runner.set_aside)
+        experiment = Experiment(plan, folder, pool, listener)
+        experiment.run(schedule_on(plan, gpus))
+        return experiment
 
 
 def _manifest(plan: Plan) -> Manifest:
@@ -98,18 +73,15 @@ def _manifest(plan: Plan) -> Manifest:
     )
 
 
-class _Runner:
-    def __init__(
-        self, plan: Plan, folder: ExperimentFolder, pool: EnginePool, listener: Listener, gpus: Sequence[str]
-    ) -> None:
-        self._plan, self._folder, self._pool, self._listener = plan, folder, pool, listener
-        self._gpus, self._owes_forecast = gpus, bool(gpus)
-        self._telling = telling_requests(plan)
+class Experiment:
+    def __init__(self, plan: Plan, folder: ExperimentFolder, pool: EnginePool, listener: Listener) -> None:
+        self._plan, self.folder, self._pool, self._listener = plan, folder, pool, listener
+        self._owes_forecast, self._telling = bool(pool.slots.gpus), telling_requests(plan)
         self.set_aside: dict[str, str] = {}
+        """The arms that could not be finished, each with the reason."""
 
     def run(self, schedule: Iterable[list[Trial]]) -> None:
-        folder = self._folder
-        early_stop, looked_at = EarlyStop(folder), 0
+        folder, early_stop, looked_at = self.folder, EarlyStop(self.folder), 0
         for group in () if folder.stop else schedule:
             for trial in group:
                 if (trial.block, trial.arm.name) not in folder.runs and trial.arm.name not in self.set_aside:
@@ -119,7 +91,7 @@ class _Runner:
             looked_at += len(group)
             # Look only when whole groups are done and no later run is, as is not so early in a resume.
             if len(folder.runs) == looked_at and not self.set_aside and (stop := early_stop.check()):
-                self._folder.record(stop)
+                self.folder.record(stop)
                 return
 
     def _is_pointless(self) -> bool:
@@ -141,8 +113,8 @@ class _Runner:
             except UsageError:
                 raise
             except SwarmError as error:
-                if shutil.disk_usage(self._folder.path).free < _FULL_DISK_BYTES:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder.path)) from None
+                if shutil.disk_usage(self.folder.path).free < _FULL_DISK_BYTES:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.folder.path)) from None
                 crash = _crash_of(engine)
                 failure = self._note(trial, crash or error)
             # A start is dear, so an engine that is alive gets one only before the last try, in case it hangs.
@@ -154,20 +126,20 @@ class _Runner:
 
     def _try(self, trial: Trial, engine: Engine) -> None:
         self._listener.started(trial)
-        if trial.arm.name not in self._folder.checks:
-            self._folder.record(eventloop.run(check_trial(trial, engine, self._telling)))
-        name = self._folder.new_run_folder(trial.block, trial.arm.name)
-        run, summary = eventloop.run(run_trial(trial, engine, self._folder.path, name, self._listener.attempted))
-        self._folder.record(run)
+        if trial.arm.name not in self.folder.checks:
+            self.folder.record(eventloop.run(check_trial(trial, engine, self._telling)))
+        name = self.folder.new_run_folder(trial.block, trial.arm.name)
+        run, summary = eventloop.run(run_trial(trial, engine, self.folder.path, name, self._listener.attempted))
+        self.folder.record(run)
         self._listener.finished(run, summary)
-        runs, starts = self._folder.runs.values(), self._pool.start_seconds
-        if self._owes_forecast and (forecast := forecast_gpu_hours(self._plan, self._gpus, runs, starts)):
+        runs, starts = self.folder.runs.values(), self._pool.start_seconds
+        if self._owes_forecast and (forecast := forecast_gpu_hours(self._plan, self._pool.slots.gpus, runs, starts)):
             self._owes_forecast = False
             self._listener.tell(forecast)
 
     def _note(self, trial: Trial, error: SwarmError) -> InfrastructureFailure:
         failure = InfrastructureFailure(block=trial.block, arm=trial.arm.name, reason=str(error))
-        self._folder.record(failure)
+        self.folder.record(failure)
         self._listener.tell(f"Infrastructure failure in {trial}, not counted: {error}")
         return failure
 

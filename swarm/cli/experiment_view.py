@@ -81,6 +81,8 @@ class ProgressView(Listener):
         for run in folder.runs.values():
             self._count(run)
         tell(f"{self._plan.name}: {_size(self._plan)}, in {folder.path}")
+        for note in folder.manifest.notes:
+            tell(note)
         if folder.is_finished:
             tell("That folder holds the finished experiment. To run it afresh, give another --out.")
             return

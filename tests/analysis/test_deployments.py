@@ -95,7 +95,7 @@ def test_only_the_flags_of_the_users_engine_are_advised(tmp_path, sign, flag):
 def test_a_refusal_gets_a_verdict_and_is_no_think_only_stop(tmp_path, message, cause, party):
     found = findings_of(write_exchange(tmp_path, {}, {"error": {"message": message}}, 400))
     assert (found.verdict, found.mechanism, found.deciding_outcome) == (party, cause, "faulty_replies")
-    assert found.outcomes["think_only_stops"].rates == []
+    assert found.outcomes["think_only_stops"].rates == found.ruled_out == []
     assert "ids" not in found.advice.text
     assert load(tmp_path).plot("causes").axes[0].get_legend().texts[0].get_text() == cause
 

@@ -23,9 +23,9 @@ _USABLE = 0.85
 _BYTES_A_VALUE = {"auto": 2, "float16": 2, "bfloat16": 2, "fp8": 1, "fp8_e4m3": 1, "fp8_e5m2": 1}
 _OTHER_SIZING = ("--config", "--hf-overrides", "--kv-cache-memory-bytes", "--num-gpu-blocks-override")
 # With one of these, some layers keep less than a key and a value for every token.
-_MIXED_LAYERS = ("sliding_window", "attention_chunk_size", "linear_attn_config", "full_attention_interval")
-_MIXED_LAYERS += ("hybrid_override_pattern", "layers_block_type", "attn_type_list", "hybrid_layer_pattern")
-_UNKNOWN_LAYOUT = ("compress_ratios", "num_kv_shared_layers", "global_head_dim", "block_configs")
+_WINDOWS = ("sliding_window", "attention_chunk_size", "hybrid_layer_pattern")
+_STATES = ("linear_attn_config", "full_attention_interval", "hybrid_override_pattern", "layers_block_type")
+_UNKNOWN_LAYOUT = ("compress_ratios", "num_kv_shared_layers", "global_head_dim", "block_configs", "attn_type_list")
 
 
 class _Shape(msgspec.Struct):
@@ -64,7 +64,7 @@ def bytes_a_token(spec: GpuEngine, config: dict[str, Any]) -> float | None:
     except msgspec.ValidationError:
         return None
     unused = ("sliding_window",) if config.get("use_sliding_window") is False else ()
-    is_mixed = any(config.get(key) for key in _MIXED_LAYERS if key not in unused)
+    is_mixed = any(config.get(key) for key in _WINDOWS + _STATES if key not in unused)
     is_quantised = any(key.startswith("kv_cache") and on for key, on in (shape.quantization_config or {}).items())
     width = _BYTES_A_VALUE.get(flag_value(spec.flags, "--kv-cache-dtype") or ("fp8" if is_quantised else "auto"))
     kinds = shape.layer_types or ([] if is_mixed else ["full_attention"] * shape.num_hidden_layers)
