@@ -59,7 +59,7 @@ def open_capture(path: Path) -> Recording:
         if not refusals:
             raise SwarmError(f"{path} is not {FORMS}.")
         raise SwarmError(f"{path} gets no verdict: {'; '.join(refusals)}. Give the whole of {FORMS}.")
-    notes = list(dict.fromkeys(note for call in calls for note in call.found.notes))
+    notes = list(dict.fromkeys(note for call in calls for note in call.found.gaps + call.found.notes))
     notes += [f"Left out of {path}: {refusal} ({count:,})." for refusal, count in refusals.items()]
     info = RunInfo(kind="capture", model=next((each.reply.model for each in attempts if each.reply.model), None))
     return Recording(source=str(path), info=info, attempts=lambda: attempts, notes=notes)
@@ -116,7 +116,8 @@ def _attempt(call: SavedCall, exchange: Exchange, reply: Reply, step: int, retry
         retry=retry,
         started=call.started,
         ended=call.ended,
-        terms=read_terms(exchange),
+        # A part of a reply cannot be held against the request.
+        terms=None if call.found.gaps else read_terms(exchange),
         exchange=lambda: exchange,
     )
 

@@ -101,13 +101,13 @@ def read_har(text: str) -> Iterator[SavedCall]:
 
 
 def _read_entry(entry: _HarEntry) -> SavedCall:
-    response, found, keys = entry.response, FoundReplies(), entry.request.keys
+    response, found, keys = entry.response, FoundReplies(is_original=True), entry.request.keys
     body, size = response.content.data, response.content.size or 0
     fault = response.error if response.error and not _CANCELLED.search(response.error) else None
     if response.status or fault:
         text = body.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
         transfer = CurlTransfer(text, response.status or None, fault)
-        read_transfer(transfer, found, is_original=True)
+        read_transfer(transfer, found)
     # A browser cuts long bodies short, and a page may cancel its own request.
     is_partial = size > len(body) or response.error
     if is_partial and not fault and any(reply.cut for _, reply in found.replies):

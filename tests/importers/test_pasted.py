@@ -1,5 +1,6 @@
 """A reply reads the same in every form that people paste, and a part of one never gets another verdict."""
 
+import html
 import json
 import pprint
 import random
@@ -45,7 +46,9 @@ def chunks(text="", arguments=None):
 
     deltas = [{"role": "assistant", "content": ""}, *({"reasoning": part} for part in parts(THOUGHT))]
     deltas += [{"content": part} for part in parts(text)]
-    deltas += [{"tool_calls": [{"index": 0, "id": "c", "function": {"name": "Read"}}]}] * bool(arguments)
+    deltas += [{"tool_calls": [{"index": 0, "id": "c", "type": "function", "function": {"name": "Read"}}]}] * bool(
+        arguments
+    )
     deltas += [{"tool_calls": [{"index": 0, "function": {"arguments": part}}]} for part in parts(arguments)]
     choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
     choices.append({"index": 0, "delta": {}, "finish_reason": "tool_calls" if arguments else "stop"})
@@ -80,8 +83,16 @@ def lines(values, write=json.dumps):
     return "".join(f"{write(value)}\n" for value in values)
 
 
+def finish_of(*case):
+    return chat(*case)["choices"][0]["finish_reason"]
+
+
 def fence(text):
     return f"```json\n{text}\n```\n"
+
+
+def with_dots(events, start, end):
+    return fence(sse(events[:start]).replace("data: [DONE]", "...") + sse(events[end:]))
 
 
 def sdk_chunks(*case):
@@ -145,12 +156,23 @@ FORMS = {
     "streamed choices": lambda *case: lines(chunk["choices"] for chunk in chunks(*case)) + "[]\n",
     "response repr": lambda *case: repr(openai.types.responses.Response.construct(**response(*case))),
     "output": lambda *case: json.dumps(response(*case)["output"]),
+    "HTML entities": lambda *case: f"[INFO] got {html.escape(repr(sdk_reply(*case)))}",
+    "escaped": lambda *case: "Invalid value: " + json.dumps(json.dumps(chat(*case)))[1:-1],
+    "string in a record": lambda *case: json.dumps({"level": "debug", "data": {"raw": json.dumps(chat(*case))}}),
+    "arrows": lambda *case: json.dumps(chat(*case), indent=2).replace('"assistant",', '"assistant", /* a */ ← here'),
+    "remarks": lambda *case: sse(chunks(*case)).replace("}\n", "}   <-- look\n"),
+    "line breaks": lambda *case: json.dumps(chat(*case), indent=2).replace("\\n", "\n"),
+    "unclosed": lambda *case: json.dumps(chat(*case), indent=2).rstrip("}] \n"),
+    "unopened": lambda *case: json.dumps(chat(*case), indent=2).partition('"index": 0,')[2],
+    "flat": lambda *case: json.dumps(chat(*case)["choices"][0]["message"] | {"finish_reason": finish_of(*case)}),
     "responses stream": lambda *case: fence(RESPONSES.as_stream(response(*case), {}).decode()),
 }
 # These cannot carry arguments that are not JSON.
 TYPED_FORMS = {
     "anthropic repr": lambda *case: repr(anthropic.types.Message.model_validate(message(*case))),
     "anthropic str": lambda *case: str(anthropic.types.Message.model_validate(message(*case))),
+    "row of a log": lambda *case: json.dumps({"type": "assistant", "message": message(*case)}, indent=2),
+    "backslashes eaten": lambda *case: json.dumps(chat(*case)).replace(json.dumps(ARGUMENTS), f'"{ARGUMENTS}"'),
     "content": lambda *case: json.dumps(message(*case)["content"]),
     "messages stream": lambda *case: textwrap.indent(MESSAGES.as_stream(message(*case), {}).decode(), "  "),
     "ollama": lambda *case: lines(ollama(*case)),
@@ -181,8 +203,11 @@ def test_a_form_reads_as_the_reply_that_it_shows(tmp_path, form):
         assert is_capture(tmp_path / "pasted")
 
 
-def test_no_part_of_a_paste_gets_another_verdict():
-    """Lines are cut from either end, or replaced by dots, and the text is broken off anywhere."""
+def test_no_part_of_a_paste_gets_another_verdict_than_its_gap_explains():
+    """Lines are cut from either end, or replaced by dots, and the text is broken off anywhere.
+
+    A gap can hide a fault or the whole answer. The notes must then say so, and no other fault may appear.
+    """
     draw, judged = random.Random(0), 0
     for form, symptom in WHOLE:
         text = (FORMS | TYPED_FORMS)[form](*CASES[symptom])
@@ -194,8 +219,9 @@ def test_no_part_of_a_paste_gets_another_verdict():
             if not form.startswith("ollama"):
                 parts += ["".join(rows[first:]), "".join(rows[:last]), text[draw.randrange(len(text)) :]]
             for part in parts:
-                found = symptoms_in(fence(part))
-                assert found in ([], [symptom]) or part.strip() == rows[0].strip(), (form, part)
+                found, gaps = symptoms_in(fence(part)), " ".join(find_replies(fence(part)).gaps)
+                allowed = [[], [symptom], ["ok"] if gaps else [], ["think_only"] if "is wrong if" in gaps else []]
+                assert found in allowed or part.strip() == rows[0].strip(), (form, part)
                 judged += len(found)
     assert judged > 100
 
@@ -210,15 +236,18 @@ def test_a_saved_stream_that_breaks_off_anywhere_is_cut():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (fence(sse(chunks()[:3])), "lacks its end"),
+        (fence(lines(chunks()[:3])), "lacks its end"),
+        (fence(lines(chunks("", ARGUMENTS)[:-2])), "lacks its end"),
+        (with_dots(chunks(), 1, -1), "part of its middle"),
         (sse(chunks()[2:4]), "lacks its end"),
         (sse(chunks()[:3]).replace("data: [DONE]", "..."), "lacks its end"),
         (sse(chunks("", ARGUMENTS)[-1:]), "lacks its start"),
         (sse(chunks("Hi")).replace('{"content": "Hi"}', "{...}"), "part of its middle"),
         (sse(chunks("Hi")).replace('"Hi"', '"Hi'), "part of its middle"),
         (json.dumps(chat())[:-40], "damaged"),
-        (json.dumps(chat()).replace('"tool_calls": []', '"tool_calls": [...]'), "`...` stands for"),
-        (json.dumps(chat("", '{"path": ...}')), "`...` stands for"),
+        ('{"role": "assistant", "content": null, "reasoning": "Hm.", ...}', "`...` stands for"),
+        ('{"message": {"role": "assistant", "content": null, ...}, "finish_reason": "stop"}', "`...` stands for"),
+        ('ChatCompletionMessage(role="assistant", content=answer)', "`...` stands for"),
         ("{ choices: [ { index: 0, message: [Object], finish_reason: 'stop' } ] }", "`...` stands for"),
         (langchain().replace(repr(THOUGHT), "''"), "LangChain drops reasoning"),
         *(
@@ -247,8 +276,80 @@ def test_dots_inside_the_reasoning_hide_no_call(tmp_path):
     assert "lacks a part of its reasoning" in recording.notes[0]
 
 
+def events_of(stream):
+    return [json.loads(line[5:]) for line in stream.decode().splitlines() if line.startswith("data:")]
+
+
+def abridged(body, old, new):
+    assert old in json.dumps(body)
+    return json.dumps(body).replace(old, new)
+
+
+CALLING = chunks("", ARGUMENTS)
+FIRST_CALL = next(at for at, chunk in enumerate(CALLING) if "tool_calls" in chunk["choices"][0]["delta"])
+CALL = chat("", ARGUMENTS)["choices"][0]["message"]["tool_calls"][0]
+EXCERPTS = {
+    "dots before the end": (with_dots(chunks(), 3, -1), "think_only", "is wrong if it held text or a call"),
+    "dots in the text": (with_dots(chunks("word " * 5 + "and the end"), 11, -2), "ok", "cannot show a fault there"),
+    "dots in a call": (with_dots(CALLING, FIRST_CALL + 2, -2), "ok", "whether its arguments were valid"),
+    "dots for a call's start": (with_dots(CALLING, 3, -3), "ok", "whether its arguments were valid"),
+    "dots for a whole call": (with_dots(CALLING, 3, -1), "ok", "whether its arguments were valid"),
+    "dots before a broken call": (with_dots(chunks("", '{"a": 1}}'), 2, 4), "broken_call", "lacks its start or a part"),
+    "dots in Messages": (with_dots(events_of(MESSAGES.as_stream(message(), {})), 3, -2), "think_only", "is wrong if"),
+    "dots in Responses": (with_dots(events_of(RESPONSES.as_stream(response(), {})), 2, -1), "think_only", "final resp"),
+    "a leak without an end": (lines(chunks("Done.</think> So it")[:-2]), "leaked_marker", "how the reply ended"),
+    "one chunk of a bad shape": (
+        "Invalid: " + json.dumps({"choices": [{"delta": {"tool_calls": [CALL]}}]}),
+        "malformed_reply",
+        "how the reply ended",
+    ),
+    "arguments as dots": (json.dumps(chat("", '{"path": ...}')), "ok", "whether its arguments were valid"),
+    "calls as dots": (abridged(chat("", ARGUMENTS), json.dumps(CALL), "..."), "ok", "whether its arguments"),
+    "members as dots": (abridged(chat(), '"tool_calls": []', "..."), "think_only", "lacks some of its fields"),
+    "calls among the dots": (abridged(chat("", ARGUMENTS), f'"tool_calls": [{json.dumps(CALL)}]', "..."), "ok", "call"),
+    "reasoning as dots": (abridged(chat()["choices"][0]["message"], json.dumps(THOUGHT), "..."), "think_only", "limit"),
+    "a list of calls": (json.dumps([CALL]), "ok", "without its finish reason"),
+    "a trimmed call": (json.dumps({"function": CALL["function"]}), "ok", "without its finish reason"),
+    "lines of a message": (f'"content": null,\n"tool_calls": {json.dumps([CALL])}', "ok", "lacks some of its fields"),
+}
+
+
+@pytest.mark.parametrize("name", EXCERPTS)
+def test_an_excerpt_is_judged_and_says_what_it_cannot_show(tmp_path, name):
+    text, symptom, note = EXCERPTS[name]
+    recording = opened(tmp_path, text)
+    assert [judged.verdict.symptom for judged in judge_recording(recording)] == [symptom]
+    assert note in " ".join(recording.notes)
+
+
+def test_an_excerpt_is_not_held_against_its_request(tmp_path):
+    tools = [{"type": "function", "function": {"name": "Read", "parameters": {"required": ["path"]}}}]
+    (tmp_path / "request.json").write_text(json.dumps(REQUEST | {"tools": tools}))
+    (tmp_path / "response.txt").write_text(EXCERPTS["dots in a call"][0])
+    assert [judged.verdict.symptom for judged in judge_recording(open_capture(tmp_path))] == ["ok"]
+
+
+def test_a_stream_that_is_done_without_a_finish_reason_is_cut_in_a_fence_too():
+    assert symptoms_in(fence(sse(chunks("Hi")[:-1]))) == symptoms_in(sse(chunks("Hi")[:-1])) == ["cut"]
+
+
+def test_a_web_page_in_place_of_a_reply():
+    assert symptoms_in("HTTP/1.1 200 OK\ncontent-type: text/html\n\n<html>Log in</html>") == ["http_error"]
+
+
+@pytest.mark.parametrize(("status", "cause"), [(400, "request_refused"), (503, "transport")])
+def test_an_sdk_error_gives_its_status(status, cause):
+    ((_, reply),) = find_replies(f"openai.APIError: Error code: {status} - {{'error': {{'message': 'no'}}}}").replies
+    assert judge(reply).cause == cause
+
+
 def test_a_report_with_several_replies(tmp_path):
-    parts = [repr(sdk_reply("Hi")), sse(chunks()[:2]), sse(chunks()), "Error code: 400 - {'error': {'message': 'no'}}"]
+    parts = [
+        repr(sdk_reply("Hi")),
+        lines(chunks()[:2]),
+        sse(chunks()),
+        "Error code: 400 - {'error': {'message': 'no'}}",
+    ]
     recording = opened(tmp_path, "Then:\n".join(map(fence, parts)))
     assert [judged.verdict.symptom for judged in judge_recording(recording)] == ["ok", "think_only", "http_error"]
     assert "lacks its end" in recording.notes[-1]

@@ -3,6 +3,7 @@
 The text is read once from left to right. A value that breaks off is never read again from its middle.
 """
 
+import html
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,13 +12,17 @@ from typing import Any, NamedTuple
 import msgspec
 
 MAX_DEPTH = 100
+CODE = object()
+"""Stands for a name or another piece of a program, where a value should be."""
 
 _STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
-_SPACE = r"(?:\s++|(?<=\s)(?:#|//) (?![^\n]*(?:\.\.\.|…))[^\n]*+)*+"
+REMARK = r"(?<=\s)(?:# |//|<-|[←⬅👈])(?![^\n]*(?:\.\.\.|…))[^\n]*+"
+_SPACE = rf"(?:\s++|{REMARK}|/\*[^*.…]{{0,200}}+\*/)*+"
 _TOKEN = re.compile(
     rf"""{_SPACE}(?:
         (?P<string>{_STRING}) | (?P<keyword>[A-Za-z_]\w*+)= | (?P<call>[A-Za-z_][\w.]*+(?:\[\w++\])?)\(
-        | (?P<elision>\.{{3,}}|…++|(?<=\s)(?:\#|//)\ [^\n]*+) | (?P<number>-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?)
+        | (?P<elision>\.{{3,}}|…++|(?<=\s)(?:\#\ |//|<-|[←⬅👈])[^\n]*+|/\*[^*]{{0,200}}+\*/)
+        | (?P<number>-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?)
         | (?P<name>-?[A-Za-z_]\w*+(?:\.\w++)*+) | (?P<angle><[^<>\n]{{1,200}}+>) | (?P<mark>.|\Z)
     )""".replace(_SPACE, f"(?-x:{_SPACE})"),
     re.VERBOSE,
@@ -32,6 +37,13 @@ _NEXT_FIELD = re.compile(r",? (?:(\w++)=|\.\.\.|…)")
 _LINE_END = re.compile(r"[ \t`]*+(?:\n|\Z)")
 _NEXT_PAIR = re.compile(r'\s*+,\s*+"(\w++)":')
 _NEXT_STRING = re.compile(rf"\s++(?:\+\s++)?({_STRING})")
+# People paste a text with its line breaks, and Markdown eats the backslashes of arguments.
+_TEXT_OF_LINES = re.compile(r'\s*+("(?:[^"\\]++|\\.)*+")(?=\s*+[,}])')
+_LOOSE_VALUES = dict.fromkeys(("content", "reasoning", "reasoning_content", "thinking"), _TEXT_OF_LINES) | {
+    "arguments": re.compile(r'\s*+("\{"[\w-]++":.{0,5000}?\}")(?=\s*+[,}])')
+}
+# All that a verdict needs, if the text breaks off after them.
+_WHOLE_ENOUGH = (("message", "finish_reason"), ("message", "done_reason"), ("content", "stop_reason"))
 _ENUM = re.compile(r"<[\w.]+: '(\w*)'>")
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U(00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})|(.))")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "\\": "\\", "'": "'", '"': '"', "/": "/"}
@@ -45,6 +57,8 @@ _PRINTED_BODY = re.compile(
     rf"""(?P<strings>b?{_STRING}(?:[\s,]*+b?{_STRING})*+)\]?""",
     re.MULTILINE,
 )
+_ESCAPED_LINE = re.compile(r'^[^"\n]*\{\\"\w++\\":.*', re.MULTILINE)
+_HTML_ESCAPED = re.compile(r"\b(?:role|content)(?:&quot;:|=&(?:apos|#39|#x27);)")
 _BODY_STRING = re.compile(rf"(b?)({_STRING})")
 
 
@@ -55,7 +69,7 @@ class PrintedObject(dict[Any, Any]):
 
 
 class Literal(NamedTuple):
-    """A value in a text. `...` stands for each part that was left out, or that is code and not data."""
+    """A value in a text. `...` stands for each part that was left out."""
 
     start: int
     end: int
@@ -80,8 +94,9 @@ def scan(text: str) -> Iterator[Literal]:
 
 
 def unquote_bodies(text: str) -> str:
-    """Replace printed bytes and strings, such as `b'data: {}\\n\\n'`, by what they hold."""
-    return _PRINTED_BODY.sub(_unquoted, text)
+    """Replace printed bytes and strings, such as `b'data: {}\\n\\n'`, and what a log escaped, by what they hold."""
+    text = _PRINTED_BODY.sub(_unquoted, html.unescape(text) if _HTML_ESCAPED.search(text) else text)
+    return _ESCAPED_LINE.sub(lambda line: _unescape(f'"{line[0]}"'), text)
 
 
 def _unquoted(run: re.Match[str]) -> str:
@@ -112,6 +127,8 @@ class _Parser:
 
     def __init__(self, text: str) -> None:
         self.text, self.position = text, 0
+        self._objects: list[dict[Any, Any]] = []
+        """Each that was begun, with the members that were read to their end."""
 
     def read(self, start: re.Match[str]) -> Literal:
         try:
@@ -122,7 +139,8 @@ class _Parser:
                 self.position = start.start()
                 value = self._value(self._token(), 0)
         except ValueError:
-            value = None
+            ended = (each for each in self._objects for body, end in _WHOLE_ENOUGH if body in each and each.get(end))
+            value = next(ended, None)
         return Literal(start.start(), self.position, value)
 
     def _fields(self, first: str) -> PrintedObject:
@@ -137,10 +155,10 @@ class _Parser:
 
     def _pairs(self, first: str) -> dict[Any, Any]:
         """Lines copied from the middle of a JSON object, whose other members are not known."""
-        pairs: dict[Any, Any] = {...: ..., first: self._value(self._token(), 1)}
+        pairs: dict[Any, Any] = {...: ..., first: self._member(first, 1)}
         while pair := _NEXT_PAIR.match(self.text, self.position):
             self.position = pair.end()
-            pairs[pair[1]] = self._value(self._token(), 1)
+            pairs[pair[1]] = self._member(pair[1], 1)
         return pairs
 
     def _token(self) -> tuple[str, str]:
@@ -164,7 +182,7 @@ class _Parser:
             case "number":
                 return int(word) if word.lstrip("-").isdigit() else float(word)
             case "name":
-                return _CONSTANTS.get(word, ...)
+                return _CONSTANTS.get(word, CODE)
             case "elision":
                 return ...
             case "angle":
@@ -199,18 +217,27 @@ class _Parser:
 
     def _dict(self, depth: int) -> dict[Any, Any]:
         members: dict[Any, Any] = {}
+        self._objects.append(members)
         for kind, word in self._members("}"):
             if kind == "elision":
                 members[...] = ...
             elif kind in ("string", "name", "number") and self._token() == ("mark", ":"):
-                members[_unescape(word) if kind == "string" else word] = self._value(self._token(), depth)
+                key = _unescape(word) if kind == "string" else word
+                members[key] = self._member(key, depth)
             else:
                 raise self._damaged()
         return members
 
+    def _member(self, key: str, depth: int) -> Any:
+        if key in _LOOSE_VALUES and (loose := _LOOSE_VALUES[key].match(self.text, self.position)):
+            self.position = loose.end()
+            return loose[1][1:-1] if key == "arguments" else _unescape(loose[1])
+        return self._value(self._token(), depth)
+
     def _call(self, name: str, depth: int) -> PrintedObject:
         fields = PrintedObject()
         fields.name = name
+        self._objects.append(fields)
         for token in self._members(")"):
             if token[0] == "keyword":
                 fields[token[1]] = self._value(self._token(), depth)

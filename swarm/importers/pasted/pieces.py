@@ -6,12 +6,12 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from swarm.importers.pasted.elisions import ElisionError, without_elisions
-from swarm.importers.pasted.literals import Literal, PrintedObject, scan
+from swarm.importers.pasted.literals import REMARK, Literal, PrintedObject, scan
 from swarm.importers.pasted.wrappers import from_langchain, from_ollama, is_langchain, is_ollama
-from swarm.wire.documents import Json, member, objects
+from swarm.wire.documents import Json, member, objects, parse
 
 _REPLY_WORDS = re.compile(
-    r"""\b(?:choices|delta|finish_reason|tool_calls|reasoning(?:_content)?|thinking|content|output|done|message)"""
+    r"""\b(?:choices|delta|finish_reason|tool_calls|reasoning(?:_content)?|thinking|content|output|done|message|function)"""
     r"""\\?["']?\s?[:=]"""
 )
 """Damage without any of these is no reply's."""
@@ -25,6 +25,9 @@ _SDK_ECHOES = ("text", "thinking", "signature", "input_json", "citation")
 _FRAMING = re.compile(r"(?:id|retry|):.*|(?:.* )?event: ?[\w.]+|data:|null|None|[0-9a-f]{1,6}|[-=*_,\s]*")
 _STILL_INSIDE = re.compile(r"""\s*+(?:[)\]}]|,\s*+(?:\w++=|["']\w++["']:))""")
 _LINE_OF_DOTS = re.compile(r"\n[ \t]*+(?:\.\.\.|…)")
+_REMARK = re.compile(rf"[ \t,]*+{REMARK}")
+_STATUS = re.compile(r"(?i:error|status|code|HTTP)\W{0,3}([45]\d\d)\b.{0,80}\Z")
+_DEEPEST_RECORD = 4
 _DIGITS = re.compile(r"\d+")
 _LONGEST_PREFIX = 200
 _DOTS = re.compile(r"(?:data: ?)?[\[(<]?(?:\.\.\.|…)")
@@ -49,14 +52,17 @@ class PieceKind(Enum):
 
 
 _STREAMED = (PieceKind.EVENT, PieceKind.DELTA)
+_CHOICES = (PieceKind.REPLY, PieceKind.FRAGMENT, PieceKind.EVENT)
 _PARTS = (PieceKind.FRAGMENT, PieceKind.DELTA, PieceKind.BARE)
 
 
 class PastedPiece(NamedTuple):
     kind: PieceKind
     body: Json = {}  # noqa: RUF012
-    drops_reasoning: bool = False
-    """The library that printed it may have thrown the reasoning away."""
+    is_abridged: bool = False
+    """Dots stand for some members of its message."""
+    is_langchain: bool = False
+    """LangChain may have thrown the reasoning away, and keeps little of a call's shape."""
     repeats_role: bool = False
     """Every event of its stream has a role, as Ollama's have, so a role does not mark the start."""
 
@@ -75,7 +81,7 @@ def read_pieces(text: str) -> Iterator[PastedPiece]:
         if found or _is_filler(literal.value):
             yield from _gaps(lines, prefix)
             yield from found
-            position = literal.end
+            position = remark.end() if (remark := _REMARK.match(text, literal.end)) else literal.end
         else:
             # What is no reply stays a part of its line: a log's prefix, or prose.
             yield from _gaps(lines, "")
@@ -112,6 +118,8 @@ def _pieces_of(literal: Literal, text: str, before: str) -> list[PastedPiece]:
         # An argument in a program's source.
         return []
     found = list(_classified(literal.value, framed=framed, is_json=literal.is_json))
+    if found and found[0].kind is PieceKind.ERROR and (status := _STATUS.search(before[-_LONGEST_PREFIX:])):
+        return [found[0]._replace(body=found[0].body | {"code": int(status[1])})]
     # The rest of an object that has lost its start: members after a comma, or a message that more members follow.
     if found:
         is_remnant = found[-1].kind in _PARTS and _STILL_INSIDE.match(text, literal.end) is not None
@@ -129,18 +137,45 @@ def _pieces_of(literal: Literal, text: str, before: str) -> list[PastedPiece]:
 def _classified(value: Any, *, framed: bool, is_json: bool) -> Iterator[PastedPiece]:
     if isinstance(value, list):
         yield from _in_list(value, is_json=is_json)
-    elif isinstance(value, dict) and (_kind(value) or framed):
+    elif isinstance(value, dict) and (_kind(part := value if framed else _in_its_place(value)) or framed):
+        gaps: list[object] = []
         try:
-            plain = value if is_json else without_elisions(value)
+            plain = part if is_json else without_elisions(part, gaps, ("delta",) if _is_streamed(part) else ())
         except ElisionError:
             yield PastedPiece(PieceKind.ELIDED)
         else:
-            yield _piece(plain, getattr(value, "name", ""), framed=framed)
-    elif isinstance(value, dict):
-        # A log's or a batch job's record of a reply.
-        for inner in (member(value, "response"), member(value, "body"), member(member(value, "response"), "body")):
-            if _kind(inner) is PieceKind.REPLY:
-                yield from _classified(inner, framed=False, is_json=is_json)
+            yield _piece(plain, getattr(value, "name", ""), framed=framed)._replace(is_abridged=bool(gaps))
+    elif isinstance(value, dict) and (reply := next(_replies_within(value, _DEEPEST_RECORD), None)):
+        yield from _classified(reply, framed=False, is_json=is_json)
+
+
+def _replies_within(record: Json, depth: int) -> Iterator[Json]:
+    """A log's or a batch job's record holds its reply under any name, perhaps as a string."""
+    for value in record.values():
+        inner = parse(value.encode(errors="replace")) if isinstance(value, str) and value.startswith("{") else value
+        if isinstance(inner, dict) and _kind(_in_its_place(inner)) is PieceKind.REPLY:
+            yield inner
+        elif isinstance(inner, dict) and depth:
+            yield from _replies_within(inner, depth - 1)
+
+
+def _in_its_place(value: Json) -> Json:
+    """What people lift out of a reply, with enough around it to tell what it is."""
+    if _is_call(value):
+        return {"content": None, "tool_calls": [value]}
+    if value.get("finish_reason") and not value.keys().isdisjoint({"content", "tool_calls"}) and "message" not in value:
+        return {"message": value | {"role": "assistant"}, "finish_reason": value["finish_reason"]}
+    if value.get("stop_reason") and isinstance(value.get("content"), list) and "type" not in value:
+        return value | {"type": "message", "role": "assistant"}
+    return value
+
+
+def _is_call(value: Json) -> bool:
+    return "arguments" in member(value, "function")
+
+
+def _is_streamed(value: Json) -> bool:
+    return _kind(value) is PieceKind.EVENT or "Delta" in getattr(value, "name", "")
 
 
 def _in_list(items: list[Any], *, is_json: bool) -> Iterator[PastedPiece]:
@@ -157,8 +192,10 @@ def _in_list(items: list[Any], *, is_json: bool) -> Iterator[PastedPiece]:
 
 
 def _listed_output(items: list[Any]) -> Json | None:
-    """The body around a response's `output`, or around a message's `content`."""
+    """The body around a response's `output`, or around a message's `content` or `tool_calls`."""
     kinds = [str(item.get("type")) for item in objects(items)]
+    if all(map(_is_call, objects(items))):
+        return {"content": None, "tool_calls": items}
     if set(kinds) == {"text"}:
         return None
     if all(kind in _BLOCKS for kind in kinds):
@@ -186,7 +223,7 @@ def _kind(value: Json) -> PieceKind | None:
     if isinstance(value.get("delta"), dict):
         return PieceKind.EVENT
     if member(value, "message") and _is_message(value["message"]) and "type" not in value:
-        return PieceKind.FRAGMENT
+        return PieceKind.REPLY if value.get("finish_reason") else PieceKind.FRAGMENT
     return PieceKind.BARE if _is_message(value) and "type" not in value else None
 
 
@@ -212,7 +249,7 @@ def _is_message(value: Json) -> bool:
     if "role" in value:
         return value["role"] is not None or not _MESSAGE_KEYS.isdisjoint(value)
     # Without a role it could be any class's `content`, or a field that a sentence quotes.
-    return type(value) is dict and value.keys() <= _MESSAGE_KEYS | {"refusal", "reasoning_details"}
+    return type(value) is dict and value.keys() <= _MESSAGE_KEYS | {"refusal", "reasoning_details", ...}
 
 
 def _piece(value: Json, name: str, *, framed: bool) -> PastedPiece:
@@ -226,12 +263,10 @@ def _piece(value: Json, name: str, *, framed: bool) -> PastedPiece:
             else PastedPiece(PieceKind.PROSE)
         )
     if is_langchain(value):
-        return PastedPiece(PieceKind.EVENT, from_langchain(value), drops_reasoning=True)
-    if value.get("index") and kind in (PieceKind.FRAGMENT, PieceKind.EVENT) and "type" not in value:
+        return PastedPiece(PieceKind.EVENT, from_langchain(value), is_langchain=True)
+    if kind in _CHOICES and value.keys().isdisjoint({"type", "choices"}) and value.keys() & {"message", "delta"}:
         # Only a reply's first choice is judged.
-        return PastedPiece(PieceKind.PROSE)
-    if kind is PieceKind.FRAGMENT or (kind is PieceKind.EVENT and "type" not in value and "delta" in value):
-        return PastedPiece(kind, _around_choice(value))
+        return PastedPiece(PieceKind.PROSE) if value.get("index") else PastedPiece(kind, _around_choice(value))
     if value.get("type") in ("content_block_stop", "message_stop"):
         # The SDK adds what was streamed to these.
         return PastedPiece(PieceKind.EVENT, {"type": value["type"], "index": value.get("index")})

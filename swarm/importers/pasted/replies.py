@@ -1,22 +1,23 @@
-"""Decide which replies in a text can be judged. An excerpt or a damaged paste is no evidence of anything."""
+"""Decide which replies in a text can be judged, and say what an excerpt cannot show."""
 
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
+from swarm.diagnose import judge
 from swarm.errors import SwarmError
 from swarm.importers.pasted.curl import CurlTransfer, split_transfers
-from swarm.importers.pasted.elisions import has_shortened_call
+from swarm.importers.pasted.elisions import fill_in_calls
 from swarm.importers.pasted.literals import unquote_bodies
 from swarm.importers.pasted.pieces import PastedPiece, PieceKind, pieces_of_json, read_pieces
 from swarm.importers.pasted.streams import PastedStream, gather, is_blank, starts_late
 from swarm.wire import Exchange, Reply, assemble, sse
 from swarm.wire.apis import APIS, api_of_reply
-from swarm.wire.documents import Json, encode, encode_event, objects, parse
+from swarm.wire.documents import encode, encode_event, member, parse
 from swarm.wire.events import decode_events
+from swarm.wire.reply import ShapeFault
 
 MAX_PASTE_BYTES = 16 * 2**20
 
@@ -34,54 +35,68 @@ _SERVER_REPORT = re.compile(
     re.MULTILINE,
 )
 _ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
-_PARTIAL_EVIDENCE = ("usage", "token_ids")
+_WEB_PAGE = re.compile(rb"\s*+<(?:!doctype|html|head|body)", re.IGNORECASE)
+_FAULTS_OF_A_GAP = (ShapeFault.INDEX_GAP, ShapeFault.NOT_OPENED, ShapeFault.NOT_CLOSED)
 
 _DAMAGED = "a reply is damaged, or breaks off where nothing shows that a connection did"
 _ELIDED = "`...` stands for a part of a reply that the verdict depends on"
-_NO_END = "a stream lacks its end, and nothing shows that its connection broke"
+_NO_END = "a stream lacks its end, with no fault in the part that is shown and no sign that its connection broke"
 _GAP = "a stream lacks its start, or a part of its middle"
 _NO_REASONING = "LangChain drops reasoning, so a blank message may be think-only or empty"
 _NO_FINISH_REASON = "A reply came without its finish reason, so the token limit cannot be ruled out."
 _TAKEN_AS_SAVED = "A stream counts as cut because its file ends early. If you copied only a part of it, give the whole."
 _REASONING_LEFT_OUT = "A stream lacks a part of its reasoning. Its end is whole, and was judged."
+_TAKEN_FOR_REASONING = (
+    "A stream lacks the part between its reasoning and its end. The verdict takes that part for more reasoning, "
+    "and is wrong if it held text or a call."
+)
+_PART_LEFT_OUT = "A stream lacks its start or a part of its middle, so it cannot show a fault there."
+_END_LEFT_OUT = "A stream lacks its end. It shows a fault, but cannot show how the reply ended."
+_ONLY_THE_FINAL = "A stream was judged by its final response alone, which cannot show a fault in its deltas."
+_MEMBERS_LEFT_OUT = "A message lacks some of its fields. The verdict is that of the fields that are shown."
+_CALL_LEFT_OUT = "A call is not shown whole, so it cannot show whether its arguments were valid."
 
 
 @dataclass
 class FoundReplies:
     """The replies in a text. Their exchanges have no request."""
 
+    is_original: bool = False
+    """A program saved the text, so damage in it came over the wire."""
     replies: list[tuple[Exchange, Reply]] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     """Why each of the others cannot be judged."""
+    gaps: list[str] = field(default_factory=list)
+    """What the replies that are not shown whole cannot show."""
     notes: list[str] = field(default_factory=list)
 
 
 def find_replies(text: str, *, is_original: bool = False) -> FoundReplies:
-    """`is_original` vouches that a program saved the text, so that damage in it came over the wire."""
-    found, blocks = FoundReplies(), _FENCE.split(text)
+    found, blocks = FoundReplies(is_original), _FENCE.split(text)
     for block in blocks:
         for transfer in split_transfers(block):
-            read_transfer(transfer, found, is_original=is_original, is_fenced=len(blocks) > 1)
+            read_transfer(transfer, found, is_fenced=len(blocks) > 1)
     return found
 
 
-def read_transfer(transfer: CurlTransfer, found: FoundReplies, *, is_original: bool, is_fenced: bool = False) -> None:
+def read_transfer(transfer: CurlTransfer, found: FoundReplies, *, is_fenced: bool = False) -> None:
     """Add the replies in one body to `found`."""
     body, before = transfer.body.encode(errors="replace"), len(found.replies)
-    if transfer.status and not 200 <= transfer.status < 300:
-        found.replies.append(_assembled(body.strip(), transfer.status))
-    elif not is_fenced and (saved := _as_saved(body, transfer, is_original=is_original)):
+    is_page = (transfer.status or found.is_original) and _WEB_PAGE.match(body)
+    if is_page or (transfer.status and not 200 <= transfer.status < 300):
+        found.replies.append(_assembled(body.strip(), transfer.status or 200))
+    elif not is_fenced and (saved := _as_saved(body, transfer, is_original=found.is_original)):
         found.replies.append(saved)
     else:
         fault = transfer.fault
         if not is_fenced and _OLLAMA_LINES.fullmatch(transfer.body) and not _is_shortened(body):
             fault = fault or "it ended unfinished"
         try:
-            _read_paste(transfer, body, fault, found, is_original=is_original)
+            _read_paste(transfer, body, fault, found)
         except RecursionError:
             found.refusals.append("a value is nested too deeply")
     is_cut = any(reply.cut and not (reply.error or reply.finish_reason) for _, reply in found.replies[before:])
-    if is_cut and not (is_original or transfer.fault):
+    if is_cut and not (found.is_original or transfer.fault):
         found.notes.append(_TAKEN_AS_SAVED)
 
 
@@ -124,16 +139,14 @@ def _is_reported(body: bytes) -> bool:
     return _SERVER_REPORT.search(body) is not None
 
 
-def _read_paste(
-    transfer: CurlTransfer, body: bytes, fault: str | None, found: FoundReplies, *, is_original: bool
-) -> None:
+def _read_paste(transfer: CurlTransfer, body: bytes, fault: str | None, found: FoundReplies) -> None:
     pieces = _pieces(transfer.body, body)
+    if found.is_original and pieces and _breaks_off(body):
+        pieces, fault = [PastedPiece(PieceKind.DAMAGE)], fault or "it ended unfinished"
     # What is left of a damaged reply can look like a lone message.
     is_damaged = any(piece.kind is PieceKind.DAMAGE for piece in pieces)
     before = len(found.replies)
     parts = list(gather(pieces))
-    if is_original and [piece.kind for piece in pieces] == [PieceKind.DAMAGE] and _breaks_off(body):
-        fault = fault or "it ended unfinished"
     for part in parts:
         if isinstance(part, PastedStream):
             refusal = _add_stream(part, fault, found)
@@ -141,9 +154,10 @@ def _read_paste(
             refusal = None if fault else _DAMAGED
         elif part.kind is PieceKind.ELIDED:
             refusal = _ELIDED
+        elif len(pieces) == 1 and parse(body) == part.body:
+            refusal = _keep(*_assembled(body), found)
         else:
-            is_verbatim = len(pieces) == 1 and parse(body) == part.body
-            refusal = _add(body if is_verbatim else encode(part.body), found, may_be_edited=not is_original)
+            refusal = _add_unary(part, found)
         if refusal:
             found.refusals.append(refusal)
     if fault and len(found.replies) == before:
@@ -172,49 +186,60 @@ def _breaks_off(body: bytes) -> bool:
 
 def _add_stream(stream: PastedStream, fault: str | None, found: FoundReplies) -> str | None:
     """Returns why the stream cannot be judged, if it cannot."""
-    events = stream.events
-    if len(events) == 1 and stream.finished and isinstance(final := events[0].get("response"), dict):
-        return _add(encode({"object": "response"} | final), found)
-    if stream.of_deltas and not stream.finished:
-        # Servers send the finish reason with a blank delta.
-        if len(events) < 2 or not is_blank(events[-1]["choices"][0]["delta"]):
-            return _NO_END
-        events = [*events, {"choices": [{"finish_reason": "unknown"}]}]
-    elif not stream.finished:
-        if fault:
-            found.replies.append(_assembled(b"".join(map(encode_event, events)), fault=fault))
-        return None if fault else _NO_END
-    if stream.resumes_at is not None:
-        if not stream.lacks_only_reasoning:
-            return _GAP
-        events = list(map(_without_counts, events))
-    exchange, reply = _assembled(b"".join(map(encode_event, events)))
-    if stream.drops_reasoning and not (reply.text.strip() or reply.calls or reply.reasoning or reply.truncated):
-        return _NO_REASONING
-    if stream.of_deltas and not stream.finished:
-        reply.finish_reason = None
-    refusal = _keep(exchange, reply, found)
-    if not refusal and stream.resumes_at is not None:
-        found.notes.append(_REASONING_LEFT_OUT)
-    return refusal
+    events, has_gap = stream.events, stream.resumes_at is not None
+    if stream.finished and (has_gap or len(events) == 1) and (final := member(events[-1], "response")):
+        return _keep(*_assembled(encode({"object": "response"} | final)), found, _ONLY_THE_FINAL)
+    if not (stream.finished or stream.of_deltas) and (fault or (stream.has_done and not has_gap)):
+        found.replies.append(_assembled(b"".join(map(encode_event, events)), fault=fault))
+        return None
+    shown = stream.with_whole_calls() if has_gap else events
+    exchange, reply = _assembled(b"".join(map(encode_event, shown)))
+    # Servers send the finish reason with a blank delta.
+    has_end = stream.finished or (stream.of_deltas and len(events) > 1 and is_blank(events[-1]["choices"][0]["delta"]))
+    if not stream.finished:
+        reply.cut = None
+    if has_gap or not has_end:
+        fill_in_calls(reply, has_gap=has_gap, has_gap_in_calls=stream.has_gap_in_calls or not has_end)
+        reply.shape_faults = [fault for fault in reply.shape_faults if fault not in _FAULTS_OF_A_GAP]
+    _excuse_trimmed_calls(reply, is_certain=stream.is_langchain)
+    if not has_end:
+        is_shown = not reply.error and judge(reply).symptom in ("leaked_marker", "malformed_reply")
+        return _keep(exchange, reply, found, _END_LEFT_OUT) if is_shown else _NO_END
+    if reply.text.strip() or reply.calls or reply.truncated or reply.error:
+        return _keep(exchange, reply, found, _PART_LEFT_OUT if has_gap else None)
+    if not has_gap:
+        return _NO_REASONING if stream.is_langchain and not reply.reasoning else _keep(exchange, reply, found)
+    if stream.lacks_only_reasoning:
+        return _keep(exchange, reply, found, _REASONING_LEFT_OUT)
+    return _keep(exchange, reply, found, _TAKEN_FOR_REASONING) if reply.reasoning and not stream.has_damage else _GAP
 
 
-def _without_counts(event: Json) -> Json:
-    """What was billed and generated cannot be held against a part of what arrived."""
-    kept: dict[str, Any] = {key: value for key, value in event.items() if key not in _PARTIAL_EVIDENCE}
-    return kept | ({"choices": list(map(_without_counts, objects(event["choices"])))} if "choices" in event else {})
+def _add_unary(piece: PastedPiece, found: FoundReplies) -> str | None:
+    exchange, reply = _assembled(encode(piece.body))
+    _excuse_trimmed_calls(reply, is_certain=False)
+    if not piece.is_abridged:
+        return _keep(exchange, reply, found)
+    fill_in_calls(reply, has_gap=True, has_gap_in_calls=False)
+    is_shown = reply.finish_reason or reply.text.strip() or reply.calls or b'"tool_calls"' in exchange.response
+    return _keep(exchange, reply, found, _MEMBERS_LEFT_OUT) if is_shown else _ELIDED
 
 
-def _add(body: bytes, found: FoundReplies, *, may_be_edited: bool = True) -> str | None:
-    return _keep(*_assembled(body), found, may_be_edited=may_be_edited)
+def _excuse_trimmed_calls(reply: Reply, *, is_certain: bool) -> None:
+    """A call with neither a type nor an id was trimmed, and one whose arguments are an object besides is Ollama's."""
+    faults = set(reply.shape_faults)
+    if is_certain or (ShapeFault.NO_TYPE in faults and faults & {ShapeFault.NO_ID, ShapeFault.ARGUMENTS_NOT_A_STRING}):
+        reply.shape_faults = []
 
 
-def _keep(exchange: Exchange, reply: Reply, found: FoundReplies, *, may_be_edited: bool = True) -> str | None:
+def _keep(exchange: Exchange, reply: Reply, found: FoundReplies, gap: str | None = None) -> str | None:
+    """`gap` says what a reply that is not shown whole cannot show."""
     if (reply.cut or reply.error) and not _is_reported(exchange.response):
         return _DAMAGED
-    if may_be_edited and has_shortened_call(reply):
-        return _ELIDED
-    if not (reply.finish_reason or reply.error or reply.cut):
+    if not found.is_original and fill_in_calls(reply, has_gap=False, has_gap_in_calls=False):
+        found.gaps.append(_CALL_LEFT_OUT)
+    if gap:
+        found.gaps.append(gap)
+    elif not (reply.finish_reason or reply.error or reply.cut):
         found.notes.append(_NO_FINISH_REASON)
     found.replies.append((exchange, reply))
     return None

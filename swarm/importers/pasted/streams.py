@@ -7,7 +7,7 @@ from swarm.importers.pasted.pieces import PastedPiece, PieceKind
 from swarm.wire.documents import Json, member, objects
 
 _GAPS = (PieceKind.PROSE, PieceKind.DOTS, PieceKind.DAMAGE, PieceKind.ELIDED)
-_LOSSES = _GAPS[1:]
+_LOSSES, _UNREAD = _GAPS[1:], _GAPS[2:]
 _REASONING = ("reasoning", "reasoning_content", "thinking", "reasoning_details")
 _ANSWER = ("content", "tool_calls", "function_call", "refusal")
 _FIRST_EVENTS = ("response.created", "message_start")
@@ -20,7 +20,11 @@ class PastedStream:
     finished: bool = False
     resumes_at: int | None = None
     """The place of the first event after the last gap."""
-    drops_reasoning: bool = False
+    has_damage: bool = False
+    """A gap holds an event that cannot be read, and not only what the author chose to leave out."""
+    has_done: bool = False
+    """`[DONE]` follows its last event directly."""
+    is_langchain: bool = False
     of_deltas: bool = False
     """Its events were made from bare deltas, which never hold a finish reason."""
 
@@ -43,6 +47,40 @@ class PastedStream:
         first = next((delta for delta in following if not is_blank(delta)), {})
         before = map(_delta, self.events[: self.resumes_at])
         return _has(first, _REASONING) and not any(_has(delta, _ANSWER) for delta in (first, *before))
+
+    @property
+    def has_gap_in_calls(self) -> bool:
+        resumed = self.events[self.resumes_at or 0 :]
+        first_part = next((part for event in resumed for part in _parts_of_calls(event)), (0, True))
+        has_begun = any(map(_parts_of_calls, self.events[: self.resumes_at or 0]))
+        return self.resumes_at is not None and (has_begun or not first_part[1])
+
+    def with_whole_calls(self) -> Iterator[Json]:
+        """The events, less what was billed and generated, and less the deltas of calls whose start is not shown."""
+        opened: set[object] = set()
+        for event in self.events:
+            parts = _parts_of_calls(event)
+            opened.update(index for index, opens in parts if opens)
+            if all(index in opened for index, _ in parts):
+                yield _without_counts(event)
+            elif _is_last(event):
+                yield {
+                    "choices": [{"finish_reason": each.get("finish_reason")} for each in objects(event.get("choices"))]
+                }
+
+
+def _parts_of_calls(event: Json) -> list[tuple[object, bool]]:
+    """For each call that an event adds to: its index, and whether the event opens it."""
+    opens_block = str(member(event, "content_block").get("type")).endswith("tool_use")
+    if opens_block or "partial_json" in member(event, "delta"):
+        return [(str(event.get("index")), opens_block)]
+    calls = objects(_delta(event).get("tool_calls"))
+    return [(str(call.get("index")), bool(member(call, "function").get("name"))) for call in calls]
+
+
+def _without_counts(event: Json) -> Json:
+    kept = {key: value for key, value in event.items() if key not in ("usage", "token_ids")}
+    return kept | ({"choices": list(map(_without_counts, objects(event["choices"])))} if "choices" in event else {})
 
 
 def starts_late(first: Json) -> bool:
@@ -77,7 +115,7 @@ def gather(pieces: list[PastedPiece]) -> Iterator[PastedStream | PastedPiece]:
             key = "deltas" if is_delta else str(event.get("id") or "") if by_id else ""
             stream, gaps_before = streams.get(key, (None, 0))
             if stream is None or _begins_another(event, stream):
-                stream = PastedStream(drops_reasoning=piece.drops_reasoning, of_deltas=is_delta)
+                stream = PastedStream(is_langchain=piece.is_langchain, of_deltas=is_delta)
                 found.append(stream)
                 surely_opens = _is_opening(event) and not (piece.repeats_role or is_delta)
                 stream.add(event, after_gap=after_loss and not surely_opens)
@@ -90,13 +128,15 @@ def gather(pieces: list[PastedPiece]) -> Iterator[PastedStream | PastedPiece]:
         elif piece.kind in _GAPS:
             gaps += 1
             after_loss |= piece.kind in _LOSSES
-            if piece.kind in (PieceKind.DAMAGE, PieceKind.ELIDED) and (last is None or last.finished):
+            if piece.kind in _UNREAD and last and not last.finished:
+                last.has_damage = True
+            if piece.kind in _UNREAD and (last is None or last.finished):
                 found.append(piece)
         else:
             if piece.kind is not PieceKind.DONE:
                 found.append(piece)
             elif last and (last_id := str(last.events[0].get("id") or "")) in streams:
-                del streams[last_id]
+                last.has_done = streams.pop(last_id)[1] == gaps
             last, after_loss = None, False
     return iter(found)
 
@@ -113,7 +153,7 @@ def _with_bare_told_apart(pieces: list[PastedPiece]) -> Iterator[PastedPiece]:
         ):
             yield piece._replace(kind=PieceKind.DELTA)
         elif piece.body.get("role") or ("role" not in piece.body and {"content", "tool_calls"} <= piece.body.keys()):
-            yield PastedPiece(PieceKind.FRAGMENT, {"choices": [{"message": piece.body}]})
+            yield piece._replace(kind=PieceKind.FRAGMENT, body={"choices": [{"message": piece.body}]})
         else:
             yield piece._replace(kind=PieceKind.DELTA) if piece.body else PastedPiece(PieceKind.PROSE)
 
