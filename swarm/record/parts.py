@@ -68,17 +68,24 @@ class PartReader:
         self._file = file
         self._node = lru_cache(maxsize=32)(self._read_node)
 
-    def read(self, ref: Ref) -> bytes:
-        """The bytes that `ref` stands for."""
+    def beginning(self, ref: Ref) -> Ref:
+        """What `ref` shares with a part that was stored before it."""
+        return self._node(ref[0])[0] if ref[1] else (0, 0)
+
+    def read(self, ref: Ref, start: int = 0) -> bytes:
+        """The bytes that `ref` stands for, from `start` on."""
         pieces = []
         offset, length = ref
-        while length > 0:
+        while length > max(0, start):
             (parent, shared), rest = self._node(offset)
             if (shared and parent >= offset) or length > shared + len(rest):
                 raise ValueError("a part refers to bytes that are not there")
-            pieces.append(rest[: max(0, length - shared)])
+            pieces.append(rest[max(0, start - shared) : max(0, length - shared)])
             offset, length = parent, min(length, shared)
         return b"".join(reversed(pieces))
+
+    def join(self, refs: list[Ref]) -> bytes:
+        return b"".join(map(self.read, refs))
 
     def _read_node(self, offset: int) -> tuple[Ref, bytes]:
         try:

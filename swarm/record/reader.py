@@ -12,9 +12,10 @@ from swarm.errors import SwarmError
 from swarm.record import layout
 from swarm.record.agent_tracking import track_agents
 from swarm.record.gaps import Gaps
-from swarm.record.parts import PartReader, Ref
+from swarm.record.parts import PartReader
+from swarm.record.terms import TermsReader
 from swarm.record.types import AgentOutcome, Attempt, ClientLoad, Recording, RunInfo, TracedAttempt
-from swarm.wire import Exchange, Reply, RequestTerms, Usage, assemble, read_terms
+from swarm.wire import Exchange, Reply, Usage, assemble
 
 T = TypeVar("T")
 
@@ -148,28 +149,30 @@ def _read_attempts(folder: Path, notes: list[str]) -> Iterator[Attempt]:
     damaged = 0
     with (folder / layout.PARTS_FILE).open("rb") as file:
         parts = PartReader(file)
+        terms = TermsReader(parts)
         for line in _read_lines(folder / layout.ATTEMPTS_FILE, layout.AttemptLine, notes):
-            if attempt := _stub(line, line.counted) if line.counted else _whole(folder, line, parts):
+            if attempt := _stub(line, line.counted) if line.counted else _whole(folder, line, parts, terms):
                 yield attempt
             else:
                 damaged += 1
     _note_damage(notes, damaged, f"attempt(s) whose reply is damaged in {layout.PARTS_FILE}")
 
 
-def _whole(folder: Path, line: layout.AttemptLine, parts: PartReader) -> Attempt | None:
+def _whole(folder: Path, line: layout.AttemptLine, parts: PartReader, terms: TermsReader) -> Attempt | None:
     without_prompt = [ref for index, ref in enumerate(line.response) if index not in line.prompt_parts]
     try:
-        attempt = line.attempt(assemble(_exchange(line, parts, [], without_prompt)))
+        attempt = line.attempt(assemble(line.exchange(b"", parts.join(without_prompt))))
     except (ValueError, KeyError):
         return None
-    attempt.terms, attempt.trace = _terms(line, parts), line.trace
-    attempt.exchange = partial(_load_exchange, folder, line)
+    attempt.trace, attempt.exchange = line.trace, partial(_load_exchange, folder, line)
+    with suppress(ValueError):
+        attempt.terms = terms.read(line.api, line.request)
     return attempt
 
 
 def _load_whole(folder: Path, line: layout.AttemptLine) -> Attempt | None:
     with suppress(OSError), (folder / layout.PARTS_FILE).open("rb") as file:
-        return _whole(folder, line, PartReader(file))
+        return _whole(folder, line, parts := PartReader(file), TermsReader(parts))
     return None
 
 
@@ -187,25 +190,15 @@ def _stub(line: layout.AttemptLine, counted: layout.Counted) -> Attempt:
     return attempt
 
 
-def _terms(line: layout.AttemptLine, parts: PartReader) -> RequestTerms | None:
-    try:
-        return read_terms(_exchange(line, parts, line.request, []))
-    except (ValueError, KeyError):
-        return None
-
-
 def _load_exchange(folder: Path, line: layout.AttemptLine) -> Exchange:
     try:
         with (folder / layout.PARTS_FILE).open("rb") as file:
-            return _exchange(line, PartReader(file), line.request, line.response)
+            parts = PartReader(file)
+            return line.exchange(parts.join(line.request), parts.join(line.response))
     except FileNotFoundError:
         raise SwarmError(f"{folder} was deleted while it was being read.") from None
     except ValueError as error:
         raise SwarmError(f"{folder / layout.PARTS_FILE}: {error}.") from None
-
-
-def _exchange(line: layout.AttemptLine, parts: PartReader, request: list[Ref], response: list[Ref]) -> Exchange:
-    return line.exchange(b"".join(map(parts.read, request)), b"".join(map(parts.read, response)))
 
 
 def _note_damage(notes: list[str], count: int, what: str) -> None:

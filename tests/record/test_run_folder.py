@@ -4,10 +4,11 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from swarm.errors import SwarmError
 from swarm.record import AgentOutcome, ClientLoad, RunInfo, RunWriter, open_run
-from swarm.wire import Exchange
+from swarm.wire import Exchange, read_terms
 from tests.support.responses import responses_events, text_item
 from tests.support.server import chat_events, event
 
@@ -73,6 +74,32 @@ def test_the_folder_grows_linearly_with_steps(tmp_path, api, wrap):
     attempts = list(open_run(long).attempts())
     assert {attempt.reply.text for attempt in attempts} == {"Hi"}
     assert attempts[-1].exchange() == list(conversation(100, api, wrap))[-1]
+
+
+def as_read(terms):
+    return terms and (replace(terms, history=()), list(map(bytes, terms.history)))
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+@pytest.mark.parametrize("seed", range(4))
+def test_terms_are_those_of_the_whole_request_however_histories_grow_and_branch(tmp_path, api, seed):
+    rng, histories, sent = random.Random(seed), [[]], []
+    key, indent = "input" if api == "responses" else "messages", rng.choice([None, 1])
+    for _ in range(60):
+        history = rng.choice(histories[-3:])[: rng.choice([None, None, None, -1, 3])]
+        words = "ab"[rng.randrange(2)] * rng.choice([1, 300, 2000])
+        histories.append(history + [{"role": "user", rng.choice(["content", "input"]): words}] * rng.randrange(3))
+        fields = [(key, histories[-1] or words), ("tools", [{"name": rng.choice("aaab")}]), ("stop", rng.choice("aab"))]
+        request = json.dumps(dict(fields[:: 1 if seed % 2 else -1]), indent=indent).encode()
+        sent.append(Exchange(api=api, request=request[: rng.choice([None] * 9 + [-1])], response=b"{}", status=200))
+    found = [as_read(attempt.terms) for attempt in open_run(write(tmp_path, sent)).attempts()]
+    assert found == [as_read(read_terms(exchange)) for exchange in sent]
+
+
+def test_a_longer_history_is_not_parsed_again(tmp_path):
+    *_, before, last = open_run(write(tmp_path, conversation(30, "chat"))).attempts()
+    assert all(old is new for old, new in zip(before.terms.history[:-1], last.terms.history, strict=False))
+    assert len(last.terms.history) == 30
 
 
 def test_a_run_killed_at_any_byte_keeps_its_whole_attempts(tmp_path):
