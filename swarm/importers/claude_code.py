@@ -27,6 +27,7 @@ _CUT_OFF = "Your response above was cut off mid-stream"
 _INTERRUPTED = "[Request interrupted by user"
 # Some servers count a few output tokens before the first block.
 _OPENING_TOKENS = 10
+_NO_STOP_REASON = "unknown"
 
 
 @dataclass
@@ -92,7 +93,10 @@ def open_log(path: Path) -> Recording:
 
 
 def _completed(turn: _ClaudeTurn) -> LoggedTurn:
-    turn.body |= {"content": turn.blocks} | ({} if turn.is_finished else {"stop_reason": None, "usage": None})
+    ending = ("stop_reason", "stop_sequence", "usage") if turn.is_finished else ()
+    turn.body = {key: turn.body.get(key) for key in ("id", "model", *ending)} | {"content": turn.blocks}
+    if turn.is_finished:
+        turn.body["stop_reason"] = turn.body["stop_reason"] or _NO_STOP_REASON
     names = {str(block.get("name")) for block in turn.blocks if block.get("type") == "tool_use"}
     # Tools can be loaded in mid-session, without showing in the request's list.
     if turn.terms and not names <= (turn.terms.tools or {}).keys() and not turn.calls_unknown_tool:

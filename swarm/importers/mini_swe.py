@@ -137,7 +137,10 @@ def _attempts(trajectory: _Trajectory, agent: str) -> Iterator[Attempt]:
         exchange = Exchange(api=api.name, request=b"", response=body, status=200)
         terms = api.read_terms(json.dumps(_settings(trajectory, api.name)).encode())
         with_request = partial(_with_request, exchange, trajectory, position)
-        yield Attempt(reply=assemble(exchange), agent=agent, step=step, retry=retry, terms=terms, exchange=with_request)
+        reply = assemble(exchange)
+        yield Attempt(
+            reply=reply, agent=agent, step=step, retry=retry, terms=terms, exchange=with_request, rebuilt=True
+        )
         step, retry = (step, retry + 1) if _is_refusal(message) else (step + 1, 0)
 
 

@@ -117,6 +117,8 @@ class SessionLog:
         reply = assemble(Exchange(api=self.api.name, request=b"", response=json.dumps(turn.body).encode(), status=200))
         if reply.cut or reply.error:
             return None
+        # A log has the client's own shape, and not the server's.
+        reply.shape_faults = []
         reply.cut, reply.streamed = turn.cut and one_line(turn.cut, 600), True
         return reply
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from swarm.errors import SwarmError
 from swarm.record import layout
@@ -166,7 +167,8 @@ def _whole(folder: Path, line: layout.AttemptLine, parts: PartReader, terms: Ter
         return None
     attempt.trace, attempt.exchange = line.trace, partial(_load_exchange, folder, line)
     with suppress(ValueError):
-        attempt.terms = terms.read(line.api, line.request)
+        attempt.terms, request = terms.read(line.api, line.request)
+        attempt.abridged = partial(_load_exchange, folder, replace(line, response=without_prompt), request)
     return attempt
 
 
@@ -190,11 +192,11 @@ def _stub(line: layout.AttemptLine, counted: layout.Counted) -> Attempt:
     return attempt
 
 
-def _load_exchange(folder: Path, line: layout.AttemptLine) -> Exchange:
+def _load_exchange(folder: Path, line: layout.AttemptLine, request: bytes = b"") -> Exchange:
     try:
         with (folder / layout.PARTS_FILE).open("rb") as file:
             parts = PartReader(file)
-            return line.exchange(parts.join(line.request), parts.join(line.response))
+            return line.exchange(request or parts.join(line.request), parts.join(line.response))
     except FileNotFoundError:
         raise SwarmError(f"{folder} was deleted while it was being read.") from None
     except ValueError as error:

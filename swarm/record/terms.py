@@ -34,15 +34,15 @@ class TermsReader:
         self._parts = parts
         self._by_node: dict[int, _History] = {}
 
-    def read(self, api: Api, request: list[Ref]) -> RequestTerms | None:
+    def read(self, api: Api, request: list[Ref]) -> tuple[RequestTerms | None, bytes]:
+        """Its terms, and its body with one empty item for all those that were known."""
         starts = [0, *accumulate(length for _, length in request)]
         known = self._known_start(request, starts)
         position = known.ends[-1] if known.items else 0
         rest = b"".join(self._parts.read(ref, position - start) for ref, start in zip(request, starts, strict=False))
-        # One item of no size stands for all that are known.
-        terms = APIS[api].read_terms(known.head + b"0" + rest if known.items else rest)
-        if terms is None:
-            return None
+        abridged = known.head + b"{}" + rest if known.items else rest
+        if (terms := APIS[api].read_terms(abridged)) is None:
+            return None, abridged
         new, ends = [bytes(item) for item in terms.history[1 if known.items else 0 :]], [0]
         for item in new:
             ends.append(rest.find(item, ends[-1]) + len(item))
@@ -55,7 +55,7 @@ class TermsReader:
             self._by_node[request[growing][0]] = _History(earlier, head, items, all_ends, size)
             if len(self._by_node) > _REMEMBERED_REQUESTS:
                 del self._by_node[next(iter(self._by_node))]
-        return replace(terms, history=items, history_size=size)
+        return replace(terms, history=items, history_size=size), abridged
 
     def _known_start(self, request: list[Ref], starts: list[int]) -> _History:
         for index, ref in enumerate(request):

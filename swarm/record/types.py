@@ -101,6 +101,8 @@ class Attempt:
     """What the request asked for, where it is known."""
     exchange: Callable[[], Exchange | None] = lambda: None
     """Loads the bytes, which are large and seldom needed. An import has at most a rebuilt request."""
+    abridged: Callable[[], Exchange | None] | None = None
+    """Where that is cheaper: loads them without the history's earlier items. They still show settings and engine."""
     counted_as: tuple[str, str] | None = None
     """Where a proxy did not keep the bytes: the symptom and the cause that it found. The reply is then a stub."""
     counted_suspicions: tuple[str, ...] = ()

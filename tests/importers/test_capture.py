@@ -69,3 +69,17 @@ def test_a_request_that_cannot_be_read_is_not_ignored(tmp_path, request_text):
         open_capture(tmp_path)
     (tmp_path / "response.json").write_text('{"error": {"message": "bad JSON"}}')
     assert "bad JSON" in reply_in(tmp_path).error
+
+
+@pytest.mark.parametrize("content", [[], [{"type": "text", "text": "Hi"}]])
+def test_an_aborted_message_is_cut(tmp_path, content):
+    (tmp_path / "request.json").write_text('{"messages": []}')
+    message = {
+        "type": "message",
+        "role": "assistant",
+        "content": content,
+        "stop_reason": None,
+        "usage": {"input_tokens": 9},
+    }
+    (tmp_path / "response.json").write_text(json.dumps(message))
+    assert reply_in(tmp_path).cut

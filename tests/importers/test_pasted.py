@@ -291,7 +291,7 @@ CALL = chat("", ARGUMENTS)["choices"][0]["message"]["tool_calls"][0]
 EXCERPTS = {
     "dots before the end": (with_dots(chunks(), 3, -1), "think_only", "is wrong if it held text or a call"),
     "dots in the text": (with_dots(chunks("word " * 5 + "and the end"), 11, -2), "ok", "cannot show a fault there"),
-    "dots in a call": (with_dots(CALLING, FIRST_CALL + 2, -2), "ok", "whether its arguments were valid"),
+    "dots in a call": (with_dots(CALLING, FIRST_CALL + 2, -1), "ok", "whether its arguments were valid"),
     "dots for a call's start": (with_dots(CALLING, 3, -3), "ok", "whether its arguments were valid"),
     "dots for a whole call": (with_dots(CALLING, 3, -1), "ok", "whether its arguments were valid"),
     "dots before a broken call": (with_dots(chunks("", '{"a": 1}}'), 2, 4), "broken_call", "lacks its start or a part"),
@@ -405,7 +405,7 @@ def test_curl_vouches_for_a_fault_even_in_a_paste():
 
 def test_a_repr_is_never_evaluated(tmp_path):
     code = f"__import__('pathlib').Path({str(tmp_path / 'ran')!r}).touch()"
-    assert symptoms_in(repr(sdk_reply()).replace("created=1", f"created={code}")) == []
+    assert symptoms_in(repr(sdk_reply()).replace("created=1", f"created={code}")) == ["think_only"]
     assert symptoms_in(repr(sdk_reply()).replace("created=1", f"created=open({str(tmp_path / 'ran')!r}, 'w')")) == [
         "think_only"
     ]

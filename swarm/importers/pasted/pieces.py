@@ -154,7 +154,8 @@ def _replies_within(record: Json, depth: int) -> Iterator[Json]:
     for value in record.values():
         inner = parse(value.encode(errors="replace")) if isinstance(value, str) and value.startswith("{") else value
         if isinstance(inner, dict) and _kind(_in_its_place(inner)) is PieceKind.REPLY:
-            yield inner
+            if inner.get("status") != "in_progress":  # the event that opens a stream
+                yield inner
         elif isinstance(inner, dict) and depth:
             yield from _replies_within(inner, depth - 1)
 
@@ -201,7 +202,11 @@ def _listed_output(items: list[Any]) -> Json | None:
     if all(kind in _BLOCKS for kind in kinds):
         return {"role": "assistant", "type": "message", "content": items}
     is_item = (kind in ("reasoning", "message") or kind.endswith("_call") for kind in kinds)
-    if all(is_item) and "tool_call" not in kinds and not any("stop_reason" in item for item in objects(items)):
+    if (
+        all(is_item)
+        and {"tool_call", "invalid_tool_call"}.isdisjoint(kinds)
+        and not any("stop_reason" in item for item in objects(items))
+    ):
         return {"object": "response", "output": items}
     return None
 
@@ -275,7 +280,7 @@ def _piece(value: Json, name: str, *, framed: bool) -> PastedPiece:
             # The blank message that opens a stream.
             return PastedPiece(PieceKind.DAMAGE)
         # This key tells which API wrote it.
-        return PastedPiece(kind, {"stop_reason": None} | value)
+        return PastedPiece(kind, {"stop_reason": ""} | value)
     if kind is PieceKind.BARE and not framed:
         return _bare(value, name)
     if framed and kind not in (PieceKind.ERROR, PieceKind.REPLY):

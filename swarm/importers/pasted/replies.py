@@ -12,12 +12,12 @@ from swarm.importers.pasted.curl import CurlTransfer, split_transfers
 from swarm.importers.pasted.elisions import fill_in_calls
 from swarm.importers.pasted.literals import unquote_bodies
 from swarm.importers.pasted.pieces import PastedPiece, PieceKind, pieces_of_json, read_pieces
-from swarm.importers.pasted.streams import PastedStream, gather, is_blank, starts_late
+from swarm.importers.pasted.streams import PastedStream, delta_of, gather, is_blank, starts_late
 from swarm.wire import Exchange, Reply, assemble, sse
 from swarm.wire.apis import APIS, api_of_reply
 from swarm.wire.documents import encode, encode_event, member, parse
 from swarm.wire.events import decode_events
-from swarm.wire.reply import ShapeFault
+from swarm.wire.reply import ABORTED, ShapeFault
 
 MAX_PASTE_BYTES = 16 * 2**20
 
@@ -141,7 +141,9 @@ def _is_reported(body: bytes) -> bool:
 
 def _read_paste(transfer: CurlTransfer, body: bytes, fault: str | None, found: FoundReplies) -> None:
     pieces = _pieces(transfer.body, body)
-    if found.is_original and pieces and _breaks_off(body):
+    if found.is_original and pieces and parse(body).get("type") == "message":
+        pieces = [PastedPiece(PieceKind.REPLY, parse(body))]  # Even a blank one is not the start of a stream.
+    elif found.is_original and pieces and _breaks_off(body):
         pieces, fault = [PastedPiece(PieceKind.DAMAGE)], fault or "it ended unfinished"
     # What is left of a damaged reply can look like a lone message.
     is_damaged = any(piece.kind is PieceKind.DAMAGE for piece in pieces)
@@ -189,13 +191,16 @@ def _add_stream(stream: PastedStream, fault: str | None, found: FoundReplies) ->
     events, has_gap = stream.events, stream.resumes_at is not None
     if stream.finished and (has_gap or len(events) == 1) and (final := member(events[-1], "response")):
         return _keep(*_assembled(encode({"object": "response"} | final)), found, _ONLY_THE_FINAL)
-    if not (stream.finished or stream.of_deltas) and (fault or (stream.has_done and not has_gap)):
+    is_whole = stream.has_done and not has_gap and delta_of(events[0]).get("role") == "assistant"
+    if not (stream.finished or stream.of_deltas) and (fault or is_whole):
         found.replies.append(_assembled(b"".join(map(encode_event, events)), fault=fault))
         return None
+    if has_gap and stream.finished and len(events) == 1 and is_blank(delta_of(events[0])):
+        return _GAP
     shown = stream.with_whole_calls() if has_gap else events
     exchange, reply = _assembled(b"".join(map(encode_event, shown)))
     # Servers send the finish reason with a blank delta.
-    has_end = stream.finished or (stream.of_deltas and len(events) > 1 and is_blank(events[-1]["choices"][0]["delta"]))
+    has_end = stream.finished or (stream.of_deltas and len(events) > 1 and is_blank(delta_of(events[-1])))
     if not stream.finished:
         reply.cut = None
     if has_gap or not has_end:
@@ -233,7 +238,8 @@ def _excuse_trimmed_calls(reply: Reply, *, is_certain: bool) -> None:
 
 def _keep(exchange: Exchange, reply: Reply, found: FoundReplies, gap: str | None = None) -> str | None:
     """`gap` says what a reply that is not shown whole cannot show."""
-    if (reply.cut or reply.error) and not _is_reported(exchange.response):
+    was_aborted = reply.cut == ABORTED and (found.is_original or reply.model)
+    if (reply.cut or reply.error) and not (was_aborted or _is_reported(exchange.response)):
         return _DAMAGED
     if not found.is_original and fill_in_calls(reply, has_gap=False, has_gap_in_calls=False):
         found.gaps.append(_CALL_LEFT_OUT)

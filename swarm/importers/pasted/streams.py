@@ -43,9 +43,9 @@ class PastedStream:
     @property
     def lacks_only_reasoning(self) -> bool:
         """Reasoning comes before text and calls, so a gap that more of it follows can have held neither."""
-        following = (_delta(event) for event in self.events[self.resumes_at :])
+        following = (delta_of(event) for event in self.events[self.resumes_at :])
         first = next((delta for delta in following if not is_blank(delta)), {})
-        before = map(_delta, self.events[: self.resumes_at])
+        before = map(delta_of, self.events[: self.resumes_at])
         return _has(first, _REASONING) and not any(_has(delta, _ANSWER) for delta in (first, *before))
 
     @property
@@ -74,7 +74,7 @@ def _parts_of_calls(event: Json) -> list[tuple[object, bool]]:
     opens_block = str(member(event, "content_block").get("type")).endswith("tool_use")
     if opens_block or "partial_json" in member(event, "delta"):
         return [(str(event.get("index")), opens_block)]
-    calls = objects(_delta(event).get("tool_calls"))
+    calls = objects(delta_of(event).get("tool_calls"))
     return [(str(call.get("index")), bool(member(call, "function").get("name"))) for call in calls]
 
 
@@ -86,11 +86,11 @@ def _without_counts(event: Json) -> Json:
 def starts_late(first: Json) -> bool:
     """Whether a stream's first event shows that others came before it."""
     if first.get("object") == "chat.completion.chunk":
-        return not _delta(first).get("role") and (bool(first.get("choices")) or bool(first.get("usage")))
+        return not delta_of(first).get("role") and (bool(first.get("choices")) or bool(first.get("usage")))
     if any("delta" in choice for choice in objects(first.get("choices"))[:1]):
         # Not every gateway sends the role, but no stream begins with nothing, or in the middle of a call.
-        names = [member(call, "function").get("name") for call in objects(_delta(first).get("tool_calls"))]
-        return not (_has(_delta(first), ("role", "content", *_REASONING)) or any(names))
+        names = [member(call, "function").get("name") for call in objects(delta_of(first).get("tool_calls"))]
+        return not (_has(delta_of(first), ("role", "content", *_REASONING)) or any(names))
     kind = str(first.get("type"))
     is_numbered = "sequence_number" in first and kind.startswith("response.")
     return kind not in _FIRST_EVENTS and (is_numbered or kind.startswith(("content_block_", "message_")))
@@ -162,13 +162,15 @@ def _begins_another(event: Json, stream: PastedStream) -> bool:
     if event.get("type") in _FIRST_EVENTS:
         return True
     if stream.of_deltas:
-        return _is_opening(event) and not _delta(stream.events[-1]).get("role") and is_blank(_delta(stream.events[-1]))
+        return (
+            _is_opening(event) and not delta_of(stream.events[-1]).get("role") and is_blank(delta_of(stream.events[-1]))
+        )
     # A chunk that only reports usage may repeat the role.
-    return stream.finished and bool(_delta(event).get("role")) and not (event.get("id") and event.get("usage"))
+    return stream.finished and bool(delta_of(event).get("role")) and not (event.get("id") and event.get("usage"))
 
 
 def _is_opening(event: Json) -> bool:
-    delta = _delta(event)
+    delta = delta_of(event)
     return event.get("type") in _FIRST_EVENTS or (bool(delta.get("role")) and is_blank(delta) and not _is_last(event))
 
 
@@ -176,7 +178,7 @@ def _is_last(event: Json) -> bool:
     return event.get("type") in _LAST_EVENTS or any(each.get("finish_reason") for each in objects(event.get("choices")))
 
 
-def _delta(event: Json) -> Json:
+def delta_of(event: Json) -> Json:
     return member(next(iter(objects(event.get("choices"))), None), "delta")
 
 
