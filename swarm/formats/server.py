@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from swarm.formats.format import Format, FormatRefused
 from swarm.formats.learning import RenderFailed, learn
-from swarm.formats.learning.check import misreads_calls
-from swarm.formats.learning.probes import Render
+from swarm.formats.learning.check import misreads_probe_call, render_call
+from swarm.formats.learning.probes import FIRST_CALL, Render
 from swarm.formats.sandbox import learn_in_sandbox
+from swarm.formats.writer import write_calls
 from swarm.text import one_line
 from swarm.wire import assemble
 from swarm.wire.client import is_turned_away
@@ -37,7 +38,10 @@ async def learn_from_server(source: TokenSource, model: str) -> Format:
 
 async def server_contradicts(source: TokenSource, model: str, format: Format) -> bool:
     """Whether the server renders a call that `format` cannot read. It takes one prompt."""
-    return await _probing(source, model, lambda render: misreads_calls(format, render))
+    if source.template():
+        forms = (await learn_from_server(source, model)).calls
+        return bool(forms) and misreads_probe_call(format, write_calls(forms[0], [FIRST_CALL.raw]))
+    return await _probing(source, model, lambda render: misreads_probe_call(format, render_call(format, render)))
 
 
 async def _probing(source: TokenSource, model: str, work: Callable[[Render], _Result]) -> _Result:
@@ -69,4 +73,6 @@ async def _render(source: TokenSource, request: dict[str, Any]) -> str:
     failure = one_line(assemble(answer).error or "")
     if answer.status in _REJECTIONS:
         raise RenderFailed(failure)
-    raise (TurnedAway if is_turned_away(answer) else FormatRefused)(f"Its /tokenize or /detokenize failed: {failure}")
+    raise (TurnedAway if is_turned_away(answer) else FormatRefused)(
+        f"It rendered no prompt, as vLLM's /tokenize does: {failure}"
+    )

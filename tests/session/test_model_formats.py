@@ -73,6 +73,13 @@ async def test_what_the_server_renders_wins_over_the_name(server):
         assert session.info.format["calls"][0]["call"] == ACME_CALL
 
 
+async def test_a_template_that_llama_cpp_shows_wins_over_the_name(server):
+    del server.routes["/version"]
+    server.routes["/props"] = lambda body: json_answer({"build_info": "b1", "chat_template": ACME})
+    async with open_session(Target(Endpoint(server.url), "Qwen/Qwen3-8B")) as session:
+        assert session.examiner.format.calls[0].call == ACME_CALL
+
+
 @pytest.mark.parametrize(("status", "is_asked_again"), [(401, True), (429, True), (503, True), (404, False)])
 async def test_only_a_lasting_refusal_is_remembered(server, source, status, is_asked_again):
     server.routes["/tokenize"], formats = lambda body: error_answer(status, "No."), ModelFormats()

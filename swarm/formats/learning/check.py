@@ -72,12 +72,15 @@ def _misreadings(format: Format, turn: ProbeTurn, output: str, read: Generation)
             yield f"a call became `{one_line(f'{call.name} {call.arguments}', 120)}`"
 
 
-def misreads_calls(format: Format, render: Render) -> bool:
-    """Whether the template writes a call that the format does not read. False where it writes none."""
+def render_call(format: Format, render: Render) -> str:
+    """A turn with the first probe call, spelled as a server of this format would want it."""
     prober = TemplateProber(render)
-    names_by_id = any(form.id for form in format.calls)
-    prober.style = MessageStyle(arguments="string", ids="named" if names_by_id else "plain")
-    rendered = prober.turn(ProbeTurn(calls=(FIRST_CALL,)))
+    prober.style = MessageStyle(arguments="string", ids="named" if any(form.id for form in format.calls) else "plain")
+    return prober.turn(ProbeTurn(calls=(FIRST_CALL,)))
+
+
+def misreads_probe_call(format: Format, rendered: str) -> bool:
+    """Whether the first probe call stands in a text, and the format does not read it."""
     found = CallScanner(format.calls, anywhere=True).scan(rendered)
     return VALUES[0] in rendered and not any(call and _is_same_call(call, FIRST_CALL) for _, _, call in found)
 

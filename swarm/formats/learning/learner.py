@@ -1,13 +1,10 @@
 """Put together what the probes show, and check it."""
 
-import json
-
 import msgspec
 from msgspec.structs import replace
 
 from swarm.formats.arguments import CDATA
 from swarm.formats.format import CallForm, Format, FormatRefused, Frame
-from swarm.formats.generation import RawCall
 from swarm.formats.learning.atoms import common_start
 from swarm.formats.learning.calls import learn_call_form
 from swarm.formats.learning.check import check_by_reading_back
@@ -157,7 +154,7 @@ def _preamble(prober: TemplateProber, opening: Opening, form: CallForm, format: 
 
 def _with_forms_of(family: Format, format: Format) -> Format:
     """A template shows one way to write a call. A shipped family with the same markers may know more."""
-    probe = [RawCall(name=call.name, arguments=json.dumps(call.arguments)) for call in _TWO_CALLS.calls]
+    probe = [call.raw for call in _TWO_CALLS.calls]
     own = format.calls[0]
     same = [form for form in family.calls if write_calls(form, probe).strip() == write_calls(own, probe).strip()]
     first = replace(own, call=same[0].call, id=same[0].id) if same and same[0].id else own

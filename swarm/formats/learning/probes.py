@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from swarm.formats.format import FormatRefused
+from swarm.formats.generation import RawCall
 from swarm.text import one_line
 
 Render: TypeAlias = Callable[[dict[str, Any]], str]
@@ -26,6 +27,10 @@ class RenderFailed(Exception):
 class ProbeCall(NamedTuple):
     name: str
     arguments: dict[str, Any]
+
+    @property
+    def raw(self) -> RawCall:
+        return RawCall(name=self.name, arguments=json.dumps(self.arguments))
 
 
 class ProbeTurn(NamedTuple):

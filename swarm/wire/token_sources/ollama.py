@@ -148,11 +148,18 @@ class OllamaTokens(TokenSource):
         end = "" if reply.truncated or request.get("stop") else markers.end
         return reply, RawText(spelled[0] + end, prompt)
 
-    async def _prompt(self, request: Json) -> str | None:
+    async def prompt_text(self, request: Json) -> str | Exchange:
+        # A release that lacks the switch would generate a whole reply.
+        return await self._rendered(request | {"max_tokens": 1})
+
+    async def _rendered(self, request: Json) -> str | Exchange:
         asked = request | {"stream": False, "_debug_render_only": True}
-        answer = json_object(await self.client.fetch(f"/v1{CHAT.route}", asked))
-        prompt = member(answer, "_debug_info").get("rendered_template")
-        return prompt if isinstance(prompt, str) else None
+        exchange = await self.client.fetch(f"/v1{CHAT.route}", asked)
+        prompt = member(json_object(exchange), "_debug_info").get("rendered_template")
+        return prompt if isinstance(prompt, str) else exchange
+
+    async def _prompt(self, request: Json) -> str | None:
+        return prompt if isinstance(prompt := await self._rendered(request), str) else None
 
     async def _generate(self, model: str | None, prompt: str, options: Json) -> list[_Generated]:
         """The lines of a generation, or none if it did not reach its end."""
