@@ -66,7 +66,7 @@ class JudgedAttempt:
 
     def engine(self) -> str | None:
         """The engine's name, where its reply shows it. This loads the attempt's bytes."""
-        sent = None if self.attempt.rebuilt else loaded(self.attempt.exchange)
+        sent = None if self.attempt.rebuilt else loaded(self.attempt.abridged or self.attempt.exchange)
         return engine_in(sent.response) if sent else None
 
 
@@ -79,6 +79,7 @@ def judge(
     prompt_tail: str | None = None,
     replayed: bool = False,
     exchange: Callable[[], Exchange | None] = lambda: None,
+    abridged: Callable[[], Exchange | None] | None = None,
     rebuilt: bool = False,
 ) -> Verdict:
     """Give a reply its symptom and cause. The arguments are as in `Attempt`. The format is detected if None."""
@@ -98,7 +99,7 @@ def judge(
     symptom = first_symptom(facts)
     if symptom == "ok":
         return Verdict("ok", "none", suspicions=suspicions_of(reply, terms))
-    cause, evidence = proof_of(symptom, facts) or _no_proof(symptom, facts, rebuilt)
+    cause, evidence = proof_of(symptom, facts) or _no_proof(symptom, facts, None if rebuilt else abridged or exchange)
     unaccounted = unaccounted_tokens(reply) if cause == "unknown" and _shows_all_it_bills(symptom, facts) else None
     if unaccounted is not None:
         billed = reply.usage.completion_tokens
@@ -121,6 +122,7 @@ def judge_attempt(attempt: Attempt, format: Format | None = None) -> Verdict:
         prompt_tail=attempt.prompt_tail,
         replayed=attempt.replayed,
         exchange=attempt.exchange,
+        abridged=attempt.abridged,
         rebuilt=attempt.rebuilt,
     )
 
@@ -172,10 +174,10 @@ def _shows_all_it_bills(symptom: Symptom, facts: Facts) -> bool:
     return symptom not in INFRASTRUCTURE and not hides_its_count
 
 
-def _no_proof(symptom: Symptom, facts: Facts, rebuilt: bool) -> Proof:
+def _no_proof(symptom: Symptom, facts: Facts, load_exchange: Callable[[], Exchange | None] | None) -> Proof:
     """What is wrong, and what would settle why."""
     if facts.obstacle is Obstacle.ABSENT:
-        lacking = _why_absent(None if rebuilt else facts.exchange)
+        lacking = _why_absent(loaded(load_exchange) if load_exchange else None)
     elif facts.obstacle:
         lacking = facts.obstacle
     else:

@@ -63,8 +63,8 @@ class PastedPiece(NamedTuple):
     """Dots stand for some members of its message."""
     is_langchain: bool = False
     """LangChain may have thrown the reasoning away, and keeps little of a call's shape."""
-    repeats_role: bool = False
-    """Every event of its stream has a role, as Ollama's have, so a role does not mark the start."""
+    is_ollama: bool = False
+    """Every event of Ollama's has a role, so a role does not mark the start."""
 
 
 def read_pieces(text: str) -> Iterator[PastedPiece]:
@@ -263,7 +263,7 @@ def _piece(value: Json, name: str, *, framed: bool) -> PastedPiece:
         # Ollama answers an empty prompt by loading the model.
         is_reply = value.get("done_reason") not in ("load", "unload")
         return (
-            PastedPiece(PieceKind.EVENT, from_ollama(value), repeats_role=True)
+            PastedPiece(PieceKind.EVENT, from_ollama(value), is_ollama=True)
             if is_reply
             else PastedPiece(PieceKind.PROSE)
         )

@@ -206,7 +206,7 @@ def _add_stream(stream: PastedStream, fault: str | None, found: FoundReplies) ->
     if has_gap or not has_end:
         fill_in_calls(reply, has_gap=has_gap, has_gap_in_calls=stream.has_gap_in_calls or not has_end)
         reply.shape_faults = [fault for fault in reply.shape_faults if fault not in _FAULTS_OF_A_GAP]
-    _excuse_trimmed_calls(reply, is_certain=stream.is_langchain)
+    _excuse_trimmed_calls(reply, is_certain=stream.is_langchain or stream.is_ollama)
     if not has_end:
         is_shown = not reply.error and judge(reply).symptom in ("leaked_marker", "malformed_reply")
         return _keep(exchange, reply, found, _END_LEFT_OUT) if is_shown else _NO_END
@@ -239,7 +239,8 @@ def _excuse_trimmed_calls(reply: Reply, *, is_certain: bool) -> None:
 def _keep(exchange: Exchange, reply: Reply, found: FoundReplies, gap: str | None = None) -> str | None:
     """`gap` says what a reply that is not shown whole cannot show."""
     was_aborted = reply.cut == ABORTED and (found.is_original or reply.model)
-    if (reply.cut or reply.error) and not (was_aborted or _is_reported(exchange.response)):
+    is_reported = (reply.error or reply.finish_reason) and _is_reported(exchange.response)
+    if (reply.cut or reply.error) and not (was_aborted or is_reported):
         return _DAMAGED
     if not found.is_original and fill_in_calls(reply, has_gap=False, has_gap_in_calls=False):
         found.gaps.append(_CALL_LEFT_OUT)

@@ -25,6 +25,7 @@ class PastedStream:
     has_done: bool = False
     """`[DONE]` follows its last event directly."""
     is_langchain: bool = False
+    is_ollama: bool = False
     of_deltas: bool = False
     """Its events were made from bare deltas, which never hold a finish reason."""
 
@@ -115,9 +116,9 @@ def gather(pieces: list[PastedPiece]) -> Iterator[PastedStream | PastedPiece]:
             key = "deltas" if is_delta else str(event.get("id") or "") if by_id else ""
             stream, gaps_before = streams.get(key, (None, 0))
             if stream is None or _begins_another(event, stream):
-                stream = PastedStream(is_langchain=piece.is_langchain, of_deltas=is_delta)
+                stream = PastedStream(is_langchain=piece.is_langchain, is_ollama=piece.is_ollama, of_deltas=is_delta)
                 found.append(stream)
-                surely_opens = _is_opening(event) and not (piece.repeats_role or is_delta)
+                surely_opens = _is_opening(event) and not (piece.is_ollama or is_delta)
                 stream.add(event, after_gap=after_loss and not surely_opens)
             else:
                 stream.add(event, after_gap=gaps > gaps_before)
