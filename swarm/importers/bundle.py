@@ -7,7 +7,6 @@ attempts/N.reply.sse       its reply, or N.reply.json if that was not streamed
 """
 
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,7 @@ import msgspec
 
 from swarm.diagnose import Cause, Symptom
 from swarm.errors import SwarmError
+from swarm.importers.files import ZIP_ERRORS
 from swarm.record import Attempt, Recording, RunInfo
 from swarm.record.layout import StoredAttempt
 from swarm.wire import assemble, read_terms
@@ -30,8 +30,6 @@ MAX_UNPACKED_BYTES = 256 * 2**20
 
 REPLAY_WARNING = "Replaced text may not provoke a real model as the original did, and it takes more tokens."
 NO_TOKEN_IDS = "A bundle holds no token ids, so --tokenizer helps only `swarm share` of the original record."
-
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
 class SharedAttempt(StoredAttempt, kw_only=True):
@@ -60,7 +58,10 @@ class SharedAttempt(StoredAttempt, kw_only=True):
 
     def as_attempt(self, request: bytes, response: bytes) -> Attempt:
         exchange = self.exchange(request, response)
-        return replace(self.attempt(assemble(exchange)), terms=read_terms(exchange), exchange=lambda: exchange)
+        reply = assemble(exchange)
+        if self.restated:
+            reply.shape_faults = []  # Its shape is not the server's.
+        return replace(self.attempt(reply), terms=read_terms(exchange), exchange=lambda: exchange)
 
 
 class SharedRun(msgspec.Struct):
@@ -111,7 +112,7 @@ def is_bundle(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return MANIFEST_FILE in archive.namelist()
-    except _ZIP_ERRORS:
+    except ZIP_ERRORS:
         return False
 
 
@@ -173,7 +174,7 @@ def _in_zip(path: Path) -> tuple[dict[str, int], Callable[[str], bytes]]:
             with archive.open(name) as file:
                 # No more than it declares, since that is what the limit was held against.
                 return file.read(entries[name].file_size + 1)
-        except _ZIP_ERRORS as error:
+        except ZIP_ERRORS as error:
             raise SwarmError(f"{path} is a damaged bundle: {name}: {error}.") from None
 
     return {name: entry.file_size for name, entry in entries.items()}, read

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from swarm.errors import SwarmError
+from swarm.importers.files import read_text
 from swarm.importers.har import HAR_START, SavedCall, read_har
 from swarm.importers.pasted import find_replies, keys_in
 from swarm.record.types import Attempt, Recording, RunInfo
@@ -17,7 +18,6 @@ from swarm.wire.apis import api_of_request
 from swarm.wire.documents import parse
 from swarm.wire.redaction import redact_exchange
 
-MAX_CAPTURE_BYTES = 256 * 2**20
 REQUEST_FILE = "request.json"
 FORMS = (
     "a run folder, a reply (as JSON, an event stream, curl's output, an SDK's printed object or a fragment from jq), "
@@ -66,9 +66,9 @@ def open_capture(path: Path) -> Recording:
 
 
 def _read_calls(reply_file: Path) -> list[SavedCall]:
-    text, request_file = _read_text(reply_file), reply_file.with_name(REQUEST_FILE)
+    text, request_file = read_text(reply_file, "a capture"), reply_file.with_name(REQUEST_FILE)
     has_request = reply_file.name in _REPLY_FILES and request_file.is_file()
-    request = _read_text(request_file).encode() if has_request else b""
+    request = read_text(request_file, "a request").encode() if has_request else b""
     try:
         if reply_file.suffix == ".har" or HAR_START.match(text):
             return list(read_har(text))
@@ -124,12 +124,3 @@ def _attempt(call: SavedCall, exchange: Exchange, reply: Reply, step: int, retry
 
 def _reply_file(folder: Path) -> Path | None:
     return next((folder / name for name in _REPLY_FILES if (folder / name).is_file()), None)
-
-
-def _read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_CAPTURE_BYTES:
-        raise SwarmError(f"{path} is over the limit of {MAX_CAPTURE_BYTES >> 20} MB for a capture.")
-    text = path.read_bytes().decode("utf-8-sig", errors="replace")
-    if "\0" in text[:100]:
-        raise SwarmError(f"{path} is not UTF-8 text. Give {FORMS}, saved as UTF-8.")
-    return text

@@ -12,13 +12,15 @@ import msgspec
 from replay_formats import ReplayFormat, RequestOptions
 from replay_formats.conversation import Json
 from swarm.errors import SwarmError
+from swarm.importers.files import read_text
+from swarm.importers.session_log import no_raw_tokens
 from swarm.record import AgentOutcome, Attempt, Recording, RunInfo, Table
 from swarm.text import one_line
 from swarm.wire import Exchange, Reply, assemble
 from swarm.wire.apis import AGENT_APIS, api_of_reply
+from swarm.wire.documents import encode, member
 from swarm.wire.reply import parse_arguments
 
-MAX_TRAJECTORY_BYTES = 256 * 2**20
 SUFFIX = ".traj.json"
 
 _MARK = re.compile(rb'"mini_version"\s*:|"trajectory_format"\s*:\s*"mini-swe-agent|"model_stats"\s*:')
@@ -87,11 +89,9 @@ def open_trajectory(path: Path) -> Recording:
 
 
 def _read(path: Path) -> _Trajectory:
-    if path.stat().st_size > MAX_TRAJECTORY_BYTES:
-        raise SwarmError(f"{path} is over the limit of {MAX_TRAJECTORY_BYTES >> 20} MB for a trajectory.")
     try:
         # Python wrote it, so it may hold NaN or -Infinity, as logprobs do.
-        document = json.loads(path.read_text(encoding="utf-8-sig", errors="replace"), parse_constant=lambda name: None)
+        document = json.loads(read_text(path, "a trajectory"), parse_constant=lambda name: None)
         return msgspec.convert(document, _Trajectory)
     except (ValueError, RecursionError) as error:
         raise SwarmError(f"{path} is not a whole mini-swe-agent trajectory: {error}.") from None
@@ -102,11 +102,6 @@ def _served_name(name: str) -> str:
     return re.sub(r"^(?:openai|hosted_vllm|openrouter)/", "", name)
 
 
-def _extra(message: Json) -> Json:
-    extra = message.get("extra")
-    return extra if isinstance(extra, dict) else {}
-
-
 def _without_extra(message: Json) -> Json:
     return {key: value for key, value in message.items() if key != "extra"}
 
@@ -115,7 +110,7 @@ def _response(message: Json) -> Json | None:
     """The reply that a message is, or that it complains of."""
     if message.get("object") == "response":
         return _without_extra(message)
-    if isinstance(response := _extra(message).get("response"), dict):
+    if isinstance(response := member(message, "extra").get("response"), dict):
         return response
     if message.get("role") == "assistant":
         finish_reason = "tool_calls" if message.get("tool_calls") else "stop"
@@ -124,7 +119,7 @@ def _response(message: Json) -> Json | None:
 
 
 def _is_refusal(message: Json) -> bool:
-    return _extra(message).get("interrupt_type") == "FormatError"
+    return member(message, "extra").get("interrupt_type") == "FormatError"
 
 
 def _attempts(trajectory: _Trajectory, agent: str) -> Iterator[Attempt]:
@@ -132,10 +127,10 @@ def _attempts(trajectory: _Trajectory, agent: str) -> Iterator[Attempt]:
     for position, message in enumerate(trajectory.messages):
         if (response := _response(message)) is None:
             continue
-        body = json.dumps({"object": "response"} | response if "output" in response else response).encode()
+        body = encode({"object": "response"} | response if "output" in response else response)
         api = api_of_reply(body)
         exchange = Exchange(api=api.name, request=b"", response=body, status=200)
-        terms = api.read_terms(json.dumps(_settings(trajectory, api.name)).encode())
+        terms = api.read_terms(encode(_settings(trajectory, api.name)))
         with_request = partial(_with_request, exchange, trajectory, position)
         reply = assemble(exchange)
         yield Attempt(
@@ -150,13 +145,14 @@ def _with_request(exchange: Exchange, trajectory: _Trajectory, position: int) ->
         output = message.get("output") if message.get("object") == "response" else None
         history += output if isinstance(output, list) else [_without_extra(message)]
     body = _settings(trajectory, exchange.api) | {AGENT_APIS[exchange.api].form.history_key: history}
-    return msgspec.structs.replace(exchange, request=json.dumps(body).encode())
+    return msgspec.structs.replace(exchange, request=encode(body))
 
 
 def _settings(trajectory: _Trajectory, api: str) -> Json:
     """A request, less its history."""
     model = _served_name(trajectory.info.config.model.model_name)
-    options = RequestOptions(model=model, tools=[{"type": "function", "function": _BASH}] * trajectory.uses_tools)
+    tools = [{"type": "function", "function": _BASH}] if trajectory.uses_tools else []
+    options = RequestOptions(model=model, tools=tools)
     body = AGENT_APIS[api].build_body([], ReplayFormat(), options)
     return {key: body[key] for key in ("model", "tools") if key in body}
 
@@ -176,11 +172,8 @@ def _call_problem(reply: Reply) -> str | None:
 
 def _notes(trajectory: _Trajectory, *, has_problems: bool) -> list[str]:
     notes = []
-    if unread := sum(_is_refusal(message) and _response(message) is None for message in trajectory.messages):
+    if unread := sum(1 for message in trajectory.messages if _is_refusal(message) and _response(message) is None):
         notes.append(f"Left out: {unread} refused reply(s) that the trajectory does not hold.")
     if has_problems or unread:
-        notes.append(
-            "A trajectory holds no raw tokens, so it cannot show whether the model or the server lost a call. "
-            "To settle it, point mini-swe-agent at: swarm proxy --upstream URL --port 8001 --out DIR"
-        )
+        notes.append(no_raw_tokens("mini-swe-agent"))
     return notes

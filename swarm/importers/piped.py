@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from swarm.errors import SwarmError
-from swarm.importers.capture import MAX_CAPTURE_BYTES
 from swarm.importers.detect import open_recordings
+from swarm.importers.files import MAX_FILE_BYTES
 from swarm.record import Recording
 
 
 def open_piped(pipe: BinaryIO, name: str) -> Iterator[Recording]:
     """Yield the recordings in a pipe. Read each before taking the next."""
-    data = pipe.read(MAX_CAPTURE_BYTES + 1)
-    if len(data) > MAX_CAPTURE_BYTES:
-        raise SwarmError(f"{name} is over the limit of {MAX_CAPTURE_BYTES >> 20} MB for a pipe. Save it to a file.")
+    data = pipe.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise SwarmError(f"{name} is over the limit of {MAX_FILE_BYTES >> 20} MB for a pipe. Save it to a file.")
     with tempfile.TemporaryDirectory(prefix="swarm-") as scratch:
         copy = Path(scratch, "piped")
         copy.write_bytes(data)

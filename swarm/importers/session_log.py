@@ -1,6 +1,5 @@
 """What the session logs of Claude Code and Codex have in common: JSON lines, with each reply spread over several."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,12 +10,12 @@ from pathlib import Path
 
 from replay_formats.conversation import Json
 from swarm.errors import SwarmError
-from swarm.importers.kimi_code.files import File
+from swarm.importers.files import File
 from swarm.record import Attempt, Recording, RunInfo
 from swarm.text import one_line
 from swarm.wire import Exchange, Reply, RequestTerms, assemble
 from swarm.wire.apis import WireApi
-from swarm.wire.documents import parse
+from swarm.wire.documents import encode, parse
 
 MAX_LOG_BYTES = 2**30
 NOT_KEPT = "[not kept in the log]"
@@ -60,7 +59,7 @@ class SessionLog:
         """The rows, with an empty one for each that is torn."""
         if path.stat().st_size > MAX_LOG_BYTES:
             raise SwarmError(f"{path} is over the limit of {MAX_LOG_BYTES >> 30} GB for a session log.")
-        for line in File(str(path), lambda: path.open("rb")).lines():
+        for line in File.at(path).lines():
             if row := parse(line.decode(errors="replace").encode()):
                 yield row
             else:
@@ -74,10 +73,7 @@ class SessionLog:
         if not attempts:
             raise SwarmError(" ".join([f"{path} is a log of {self.kind}, with no reply that can be judged.", *notes]))
         if any(_is_blank(attempt.reply) and not (attempt.reply.error or attempt.reply.cut) for attempt in attempts):
-            notes.append(
-                "A session log holds no raw tokens, so it cannot show whether the model or the server lost a reply. "
-                f"To settle it, point {self.kind} at: swarm proxy --upstream URL --port 8001 --out DIR"
-            )
+            notes.append(no_raw_tokens(self.kind))
         info = RunInfo(
             kind=self.kind,
             created=attempts[0].started,
@@ -114,13 +110,20 @@ class SessionLog:
     def _reply(self, turn: LoggedTurn) -> Reply | None:
         if turn.error:
             return Reply(status=turn.status, error=one_line(turn.error, 600))
-        reply = assemble(Exchange(api=self.api.name, request=b"", response=json.dumps(turn.body).encode(), status=200))
+        reply = assemble(Exchange(api=self.api.name, request=b"", response=encode(turn.body), status=200))
         if reply.cut or reply.error:
             return None
         # A log has the client's own shape, and not the server's.
         reply.shape_faults = []
         reply.cut, reply.streamed = turn.cut and one_line(turn.cut, 600), True
         return reply
+
+
+def no_raw_tokens(client: str) -> str:
+    return (
+        f"The records of {client} hold no raw tokens, so they cannot show whether the model or the server is at fault. "
+        f"To settle it, point {client} at: swarm proxy --upstream URL --port 8001 --out DIR"
+    )
 
 
 def has_mark(path: Path, mark: re.Pattern[bytes]) -> bool:

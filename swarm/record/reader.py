@@ -126,7 +126,8 @@ def _read_segments(segments: dict[Path, RunInfo], notes: list[str]) -> Iterator[
             continue  # The proxy has deleted it since.
         for attempt in _read_attempts(segment, notes):
             attempt.segment = info if len(segments) > 1 else None
-            counted += attempt.counted_as is not None
+            if attempt.counted_as:
+                counted += 1
             yield attempt
     note = f"Of {counted:,} attempt(s) the proxy kept only the verdict. All counts and rates include them."
     if counted and note not in notes:
@@ -166,7 +167,7 @@ def _whole(folder: Path, line: layout.AttemptLine, parts: PartReader, terms: Ter
     except (ValueError, KeyError):
         return None
     attempt.trace, attempt.exchange = line.trace, partial(_load_exchange, folder, line)
-    with suppress(ValueError):
+    with suppress(ValueError, KeyError):
         attempt.terms, request = terms.read(line.api, line.request)
         attempt.abridged = partial(_load_exchange, folder, replace(line, response=without_prompt), request)
     return attempt

@@ -13,7 +13,6 @@ from swarm.share.documents import Replaced, replace_fields
 from swarm.share.words import Veil
 from swarm.wire.documents import Json, member, objects
 
-_STREAM_START = re.compile(r"\s*(?:data|event|id|retry|error|):")
 _FIELD = re.compile(r"(?:(?:data|event|id|retry|error|): ?)?")
 _UNREAD_WORD = re.compile(r'[^\s{}\[\]":,]+')
 # A body that is shorter than this passes for the beginning of a stream.
@@ -27,10 +26,6 @@ class _Line:
     """Such as `data: `."""
     text: str
     document: Any = None
-
-
-def is_stream(body: bytes) -> bool:
-    return bool(_STREAM_START.match(body[:4096].decode("utf-8-sig", errors="replace")))
 
 
 def replace_request(body: bytes, veil: Veil) -> bytes:

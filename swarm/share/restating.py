@@ -71,7 +71,7 @@ def _as_response(reply: Reply) -> Json:
     return {
         "object": "response",
         "status": "incomplete" if reply.truncated else "completed",
-        "output": [*[thought] * bool(reply.reasoning), *[answer] * bool(reply.text), *calls],
+        "output": _in_order(reply, thought, answer, calls),
         "usage": _usage(reply) | {"output_tokens_details": {"reasoning_tokens": reply.usage.reasoning_tokens}},
     }
 
@@ -88,11 +88,15 @@ def _as_message(reply: Reply) -> Json:
     return {
         "type": "message",
         "role": "assistant",
-        "content": [*[thought] * bool(reply.reasoning), *[answer] * bool(reply.text), *calls],
+        "content": _in_order(reply, thought, answer, calls),
         "stop_reason": own_word.get(reply.finish_reason or "", reply.finish_reason),
         "stop_sequence": reply.stop_reason,
         "usage": _usage(reply),
     }
+
+
+def _in_order(reply: Reply, thought: Json, answer: Json, calls: list[Json]) -> list[Json]:
+    return [part for part, words in ((thought, reply.reasoning), (answer, reply.text)) if words] + calls
 
 
 def _usage(reply: Reply) -> Json:

@@ -33,7 +33,7 @@ from swarm.importers.bundle import (
 from swarm.record import Attempt, Delivery, Recording, RunInfo
 from swarm.record.agent_tracking import tracked_across_proxies
 from swarm.record.private import open_private
-from swarm.share.bodies import is_stream, replace_reply, replace_request
+from swarm.share.bodies import replace_reply, replace_request
 from swarm.share.leftovers import leftovers, telling_words
 from swarm.share.origin import deciding_words, markup_words, public_info
 from swarm.share.restating import exchange_of
@@ -214,7 +214,7 @@ def _copy(failure: _Failure, exchange: Exchange, restated: bool, veil: Veil) -> 
         symptom=failure.judged.verdict.symptom,
         cause=failure.judged.verdict.cause,
         agent="",
-        streamed=is_stream(exchange.response),
+        streamed=attempt.reply.streamed and not restated,
         restated=restated,
         fault=fault if fault is None or fault == CLIENT_LEFT else veil.text(fault),
         started=attempt.started or exchange.started,

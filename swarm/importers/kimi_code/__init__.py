@@ -5,7 +5,8 @@ from functools import partial
 
 import msgspec
 
-from swarm.importers.kimi_code.files import File, SessionFiles, find_sessions
+from swarm.importers.files import File
+from swarm.importers.kimi_code.files import SessionFiles, find_sessions
 from swarm.importers.kimi_code.notes import session_notes, session_tables
 from swarm.importers.kimi_code.rebuild import rebuild_request, request_terms
 from swarm.importers.kimi_code.records import Record, Skipped, read_records

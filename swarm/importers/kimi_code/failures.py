@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
-from swarm.importers.kimi_code.files import File
+from swarm.importers.files import File
 
 Key = TypeVar("Key", bound=Hashable)
 

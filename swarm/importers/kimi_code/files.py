@@ -1,47 +1,23 @@
-"""Find kimi-code's sessions in a folder, a zip or one file, and read their lines."""
+"""Find kimi-code's sessions in a folder, a zip or one file."""
 
-import codecs
 import re
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO
 
 from swarm.errors import SwarmError
+from swarm.importers.files import ZIP_ERRORS, File
 
 MAX_ZIP_BYTES = 2 * 2**30
 """The most that the records in a zip may unpack to."""
-MAX_LINE_BYTES = 64 * 2**20
 
 _WIRE = "wire.jsonl"
 # From a session's folder, or one agent's.
 _WIRE_PATTERNS = ("agents/*/", "")
 _SIDE_FILE = re.compile(r"(?P<session>.*?)(?:manifest\.json|state\.json|logs/kimi-code\.log(?:\.\d+)?)")
 _WIRE_START = re.compile(rb'"protocol_version"|"type": ?"(?:context\.append_|llm\.request)')
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
-
-
-@dataclass(frozen=True)
-class File:
-    """A file on disk or in a zip."""
-
-    name: str
-    open: Callable[[], IO[bytes]]
-
-    def lines(self) -> Iterator[bytes]:
-        """The lines that are not blank, one at a time."""
-        try:
-            with self.open() as stream:
-                while line := stream.readline(MAX_LINE_BYTES + 1):
-                    if len(line) > MAX_LINE_BYTES:
-                        raise SwarmError(f"{self.name} has a line over the limit of {MAX_LINE_BYTES >> 20} MB.")
-                    if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                        yield line
-        except _ZIP_ERRORS as error:
-            raise SwarmError(f"Cannot read {self.name}: {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -69,20 +45,16 @@ def find_sessions(path: Path) -> list[SessionFiles]:
     return _sessions_on_disk(path, [path]) if is_wire(path) else []
 
 
-def _on_disk(path: Path) -> File:
-    return File(str(path), lambda: path.open("rb"))
-
-
 def _sessions_on_disk(given: Path, wires: list[Path]) -> list[SessionFiles]:
     by_session: dict[Path, dict[str, File]] = {}
     for wire in map(Path.absolute, wires):
         in_place = wire.parent.parent.name == "agents"
         session, agent = (wire.parents[2], wire.parent.name) if in_place else (wire, "")
-        by_session.setdefault(session, {})[agent] = _on_disk(wire)
+        by_session.setdefault(session, {})[agent] = File.at(wire)
     sessions = []
     for folder, agents in by_session.items():
         found = [folder / "manifest.json", folder / "state.json", *folder.glob("logs/kimi-code.log*")]
-        side = {file.relative_to(folder).as_posix(): _on_disk(file) for file in found if file.is_file()}
+        side = {file.relative_to(folder).as_posix(): File.at(file) for file in found if file.is_file()}
         sessions.append(SessionFiles(str(given if len(by_session) == 1 else folder), agents, side))
     return sessions
 
@@ -91,7 +63,7 @@ def _sessions_in_zip(path: Path) -> list[SessionFiles]:
     try:
         # It stays open for as long as a recording may read from it.
         archive = zipfile.ZipFile(path)
-    except _ZIP_ERRORS as error:
+    except ZIP_ERRORS as error:
         raise SwarmError(f"{path} is a damaged zip: {error}.") from None
     wires: dict[str, dict[str, File]] = {}
     side: dict[str, dict[str, File]] = {}

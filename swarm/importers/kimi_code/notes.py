@@ -42,7 +42,7 @@ def _gaps(survey: Survey) -> Iterator[str]:
         yield f"Left out: {unfinished} request(s) that were cancelled, or still running when the records end."
     if running := len(survey.wires) - len(survey.outcomes):
         yield f"{running} agent(s) had not ended, and count as neither completed nor lost."
-    if unexplained := sum(failure is None for failure in survey.failures.values()):
+    if unexplained := list(survey.failures.values()).count(None):
         yield (
             f"The reason for {unexplained} failure(s) is only in logs/kimi-code.log, which is missing or lacks them. "
             "Those that left only thinking count as think_only, though a cut stream looks the same. "

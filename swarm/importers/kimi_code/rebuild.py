@@ -1,6 +1,6 @@
 """Rebuild a request that kimi-code sent. Its records hold the history as received, not as sent."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,24 +17,14 @@ from replay_formats import (
     ToolResult,
     UserMessage,
 )
-from replay_formats.conversation import Json
-from swarm.importers.kimi_code.anthropic import in_anthropic_provider_form
+from swarm.importers.kimi_code.providers import in_anthropic_provider_form, in_responses_provider_form
 from swarm.importers.kimi_code.records import LoopEvent, Origin, Part, Record, Result, StoredMessage
-from swarm.importers.kimi_code.responses import in_kimi_code_form
 from swarm.wire import Exchange, RequestTerms
 from swarm.wire.apis import CHAT, MESSAGES, RESPONSES, AgentApi
 
 # What a failed attempt left in the history is in the records, so the format need not know the version.
 _FORMAT = ReplayFormat(ids="sanitised", normalise=True)
-# Each provider type's API, and what the CLI does to a body of it, given the request's record and the session's id.
-_PROVIDERS: dict[str, tuple[AgentApi, Callable[[Json, Record, str | None], Json]]] = {
-    "openai": (CHAT, lambda body, record, session: body),
-    "openai_responses": (RESPONSES, lambda body, record, session: in_kimi_code_form(body)),
-    "anthropic": (
-        MESSAGES,
-        lambda body, record, session: in_anthropic_provider_form(body, session, record.thinking_keep),
-    ),
-}
+_PROVIDERS: dict[str, AgentApi] = {"openai": CHAT, "openai_responses": RESPONSES, "anthropic": MESSAGES}
 _TIMED_TOOLS = frozenset({"Agent", "AgentSwarm", "Bash", "FetchURL", "Glob", "Grep", "WebSearch"})
 # The CLI makes up these two messages without recording them, so their wording here is ours.
 _AFTER_COMPACTION = "<system-reminder>\nThe history was compacted. Go on with the work.\n</system-reminder>"
@@ -64,11 +54,15 @@ def rebuild_request(records: Iterable[Record], number: int, session_id: str | No
         if record.type == "llm.request" and (number := number - 1) < 0:
             if record.kind == "compaction" or record.provider not in _PROVIDERS:
                 return None
-            api, shaped = _PROVIDERS[record.provider]
+            api = _PROVIDERS[record.provider]
             system = history.system_prompt if record.system_prompt is None else record.system_prompt
             options = _options(record, history.tools.get(record.tools_hash), session_id)
             body = api.build_body([SystemMessage(system), *history.messages()], _FORMAT, options)
-            return Exchange(api=api.name, request=msgspec.json.encode(shaped(body, record, session_id)))
+            if api is MESSAGES:
+                body = in_anthropic_provider_form(body, session_id, record.thinking_keep)
+            elif api is RESPONSES:
+                body = in_responses_provider_form(body)
+            return Exchange(api=api.name, request=msgspec.json.encode(body))
     return None
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from swarm.importers.kimi_code.files import File
+from swarm.importers.files import File
 
 # Every type that 0.39.0 to 2.1.0 write has one of these before its first dot.
 _KNOWN_FAMILIES = frozenset(

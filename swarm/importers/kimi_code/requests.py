@@ -122,7 +122,8 @@ def _note_event(request: LoggedRequest, event: LoopEvent, time: float) -> None:
     elif event.type == "tool.call":
         reply.calls.append(ReceivedCall(event.tool_call_id, event.name, msgspec.json.encode(event.args or {}).decode()))
     elif event.type == "tool.result" and str(event.result.output).startswith("Invalid args"):
-        request.empty_calls += any(call.id == event.tool_call_id and call.arguments == "{}" for call in reply.calls)
+        if any(call.id == event.tool_call_id and call.arguments == "{}" for call in reply.calls):
+            request.empty_calls += 1
     elif event.type == "step.end" and request.answered:
         reply.finish_reason, reply.id = event.raw_finish_reason or reply.finish_reason, event.message_id or reply.id
         if event.finish_reason not in ("error", "interrupted") and reply.finish_reason is None:

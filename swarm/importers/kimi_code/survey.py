@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from swarm.importers.files import File
 from swarm.importers.kimi_code.failures import FailedRequest, LoggedFailure, join_log, read_log
-from swarm.importers.kimi_code.files import File, SessionFiles
+from swarm.importers.kimi_code.files import SessionFiles
 from swarm.importers.kimi_code.records import Record, Skipped, TurnError, read_records
 from swarm.importers.kimi_code.requests import LoggedRequest, raw_arguments, read_requests
 from swarm.record import AgentOutcome
@@ -93,7 +94,7 @@ def _watch(records: Iterable[Record], agent: str, survey: Survey) -> Iterator[Re
             survey.outcomes.pop(agent, None)
         elif record.type == "turn.ended":
             survey.outcomes[agent] = _outcome(agent, record)
-        elif record.type in ("forked", "context.apply_compaction"):
+        elif record.type == "forked":
             survey.counts[record.type] += 1
         for call_id, arguments in raw_arguments(record):
             if parse_arguments(arguments) is None:
@@ -116,7 +117,10 @@ def _count(request: LoggedRequest, survey: Survey) -> None:
     survey.first_request = survey.first_request or request.record
     # The CLI leaves the field out for `off`.
     survey.thinking_keep[request.record.thinking_keep or "off"] += 1
-    survey.counts["unfinished"] += not (request.answered or request.failed)
-    survey.counts["in_doubt"] += request.is_in_doubt
     survey.counts["empty_calls"] += request.empty_calls
-    survey.counts["kept_thinking"] += request.failed and bool(request.reply.reasoning.strip())
+    if request.is_in_doubt:
+        survey.counts["in_doubt"] += 1
+    if request.failed and request.reply.reasoning.strip():
+        survey.counts["kept_thinking"] += 1
+    elif not (request.answered or request.failed):
+        survey.counts["unfinished"] += 1

@@ -131,6 +131,7 @@ class _Parser:
         """Each that was begun, with the members that were read to their end."""
 
     def read(self, start: re.Match[str]) -> Literal:
+        value: Any
         try:
             if start["fields"] or start["pairs"]:
                 self.position = start.end()

@@ -26,6 +26,7 @@ WORDS = [*CURL_OUTPUT, "```", "```json\n", "\n...\n", "> ", "\x1b[0m", "Choice("
 def seeds():
     forms = test_pasted.FORMS | test_pasted.TYPED_FORMS
     texts = [form(*test_pasted.CASES[symptom]) for form in forms.values() for symptom in ("think_only", "ok")]
+    texts += [text for text, *_ in test_pasted.EXCERPTS.values()]
     stream = test_har.THINK_ONLY
     texts += [output + stream.decode() for output in CURL_OUTPUT] + [stream.decode()[:300] + CURL_OUTPUT[-1]]
     entries = [
