@@ -116,7 +116,9 @@ class PromptReader:
 
     def _tools(self, text: str) -> dict[str, dict[str, Any]]:
         declared = (each for each in _json_objects(text) if isinstance(each.get("name"), str) and _DECLARES & {*each})
-        tools = {each["name"]: each.get("parameters") or {} for each in declared}
+        tools: dict[str, dict[str, Any]] = {}
+        for each in declared:  # A call of Llama's looks like a declaration, and comes after it.
+            tools.setdefault(each["name"], each.get("parameters") or {})
         return tools or {name: {} for name in re.findall(self._framing.tool_name, text)}
 
 

@@ -1,12 +1,14 @@
 """The arguments and environment of `sglang serve` in the lab."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from swarm.engines.command import HOST, ServeCommand
 from swarm.engines.settings import LabSettings
 from swarm.engines.wheels import cpu_environment, scripted_lab
 from swarm.errors import UsageError
+from swarm.lab.parsers import PARSERS, usual_parsers
 from swarm.lab.setup import CONTEXT_TOKENS, write_entry_points
 
 _PLUGIN = "swarm_sglang_lab"
@@ -30,6 +32,9 @@ def lab_command(spec: LabSettings, scratch: Path) -> ServeCommand:
         raise UsageError(f"The lab on SGLang has no {wanted}. The lab on vLLM has.")
     lab = scripted_lab(spec, scratch)
     _add_plugin(lab.folder.plugin)
+    usual, family = usual_parsers(lab.family.format, PARSERS["SGLang"]), lab.family
+    tool, reasoning = spec.tool_parser or usual.tool, spec.reasoning_parser or usual.reasoning
+    lab = replace(lab, family=replace(family, tool_parser=tool or family.tool_parser, reasoning_parser=reasoning))
     arguments = (
         *("--model-path", str(lab.model), "--model-type", "llm", *lab.family.server_flags),
         *("--device", "cpu", "--attention-backend", "torch_native", "--load-format", "dummy"),
