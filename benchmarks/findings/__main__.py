@@ -9,7 +9,7 @@ The steps on real weights download 7 GB and take hours, so they run only when th
 import argparse
 from pathlib import Path
 
-from benchmarks.findings import cures, figures, measure, thinking, wire
+from benchmarks.findings import agents, cures, figures, measure, thinking, wire
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 TABLES = DOCS / "findings"
@@ -23,6 +23,8 @@ def page(work: Path, tables: Path) -> None:
 
 USUAL = (measure.lab, measure.client, measure.load, measure.parity, wire.wire, cures.cures, cures.client_cures, page)
 ON_REAL_WEIGHTS = (
+    measure.weights_speed,
+    agents.real_agents,
     thinking.stop_cures,
     thinking.replay_formats,
     thinking.stop_chances,

@@ -1,6 +1,7 @@
 """Make the runs behind docs/findings.md, and reduce each to a compact table. Finished runs are not made again."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.findings import agents, thinking
 from swarm.diagnose import judge_recording, summarise
-from swarm.engines import LabEngine, start_engine
+from swarm.engines import DEFAULT_VERSION, LabEngine, start_engine
+from swarm.engines.install import ensure_environment
 from swarm.importers.detect import open_recordings
 from swarm.lab.script import LabScript
+from swarm.lab.setup import write_plugin
 from swarm.record import open_run
 
 VERSIONS = ("0.19.1", "0.28.0")
@@ -47,7 +51,7 @@ def client(work: Path, tables: Path) -> None:
         for fix, flags in CLIENT_FIXES.items():
             folder = work / "client" / f"{version}-{fix}"
             # Merged deltas are a fault of their own on 0.19.1, which the load step measures.
-            engine = ["--engine", f"vllm=={version}", *["--lockstep"] * (version == "0.19.1")]
+            engine = ["--engine", f"vllm=={version}", *(["--lockstep"] if version == "0.19.1" else [])]
             run_once(folder, "run", "--client", "kimi-code@0.39.0", *engine, *flags)
             ours, its_own = summarise(open_run(folder)), summarise(next(open_recordings(folder / "kimi-code")))
             rows.append(
@@ -69,14 +73,14 @@ def load(work: Path, tables: Path) -> None:
     rows = []
     for version in VERSIONS:
         runs = {
-            work / "load" / f"{version}-{streams}-{seed}": (streams, agents, seed)
+            work / "load" / f"{version}-{streams}-{seed}": (streams, size, seed)
             for streams, sizes in LOADS.items()
-            for seed, agents in enumerate(sizes)
+            for seed, size in enumerate(sizes)
         }
         if not all(folder.with_name(f"{folder.name}.json").exists() for folder in runs):
             with start_engine(LabEngine(version=version, script=LabScript(behaviour="well-formed"))) as engine:
-                for folder, (streams, agents, seed) in runs.items():
-                    sizes = ("--agents", agents, "--concurrency", streams, "--seed", seed)
+                for folder, (streams, size, seed) in runs.items():
+                    sizes = ("--agents", size, "--concurrency", streams, "--seed", seed)
                     run_once(folder, "run", "--endpoint", engine.url, *sizes, *LOAD_FLAGS.split())
         rows += [{"vllm": version, "streams": size[0], **_count_losses(folder)} for folder, size in runs.items()]
     pd.DataFrame(rows).to_csv(tables / "load.csv", index=False)
@@ -93,6 +97,17 @@ def parity(work: Path, tables: Path) -> None:
         for cell in json.loads(result.read_text())["cells"]
     ]
     pd.DataFrame(rows).to_csv(tables / "parity.csv", index=False)
+
+
+def weights_speed(work: Path, tables: Path) -> None:
+    """`distance` is the largest total variation between the two ways' chances for a token."""
+    write_plugin(work / "plugin")
+    program = [ensure_environment(DEFAULT_VERSION).python, "-P", Path(__file__).with_name("weights_speed.py")]
+    variables, rows = os.environ | {"PYTHONPATH": str((work / "plugin").absolute())}, []
+    for model in (agents.MODEL, thinking.MODEL):
+        printed = subprocess.run([*program, model], env=variables, check=True, stdout=subprocess.PIPE).stdout
+        rows.append({"model": model, **json.loads(printed)})
+    pd.DataFrame(rows).to_csv(tables / "weights-speed.csv", index=False, float_format="%.3g")
 
 
 def _count_losses(folder: Path) -> dict[str, int]:
