@@ -2,11 +2,30 @@
 
 import asyncio
 from math import exp
+from statistics import fmean
 
+from swarm.diagnose.verdicts import recorded_format
 from swarm.errors import SwarmError
 from swarm.formats import Format
+from swarm.formats.detection import detect_format
+from swarm.record import Recording
 from swarm.wire.client import Client
 from swarm.wire.documents import encode, json_object
+
+
+async def mean_stop_chance(client: Client, recording: Recording) -> float | None:
+    """Over a run's first attempts, each with its own thinking. None if no record has the tokens of closed thinking."""
+    model, chances = recording.info.model or "", []
+    format = recorded_format(recording.info) or detect_format(model, None)
+    if not (format and format.thinking):
+        return None
+    close = await tokens_of(client, model, format.thinking.close.strip())
+    for attempt in recording.attempts():
+        prompt, tokens = attempt.reply.prompt_token_ids, attempt.reply.token_ids or []
+        ends = (end for end in range(len(close), len(tokens) + 1) if tokens[end - len(close) : end] == close)
+        if attempt.retry == 0 and prompt and (end := next(ends, None)):
+            chances.append(await stop_chance(client, model, format, prompt + tokens[:end]))
+    return fmean(chances) if chances else None
 
 
 async def stop_chance(client: Client, model: str, format: Format, thought: list[int]) -> float:

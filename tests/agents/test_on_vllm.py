@@ -4,11 +4,13 @@ import pytest
 
 from swarm.agents.launcher import Target, run_swarm
 from swarm.agents.settings import RunSettings
+from swarm.agents.stop_chance import mean_stop_chance
 from swarm.diagnose import judge_recording
 from swarm.errors import SwarmError
 from swarm.lab.script import LabScript
 from swarm.record import open_run
 from swarm.wire import Endpoint
+from swarm.wire.client import Client
 
 pytestmark = pytest.mark.engine
 
@@ -55,3 +57,24 @@ async def test_ids_as_received_show_no_failure(lab, tmp_path):
 async def test_vllms_own_refusals_are_understood(lab, tmp_path, model, settings, message):
     with pytest.raises(SwarmError, match=message):
         await run(lab(), tmp_path, model, **settings)
+
+
+@pytest.mark.parametrize(("behaviour", "chance"), [("stops-at-random", 0.3), ("well-formed", 0)])
+async def test_the_exact_chance_of_a_stop_is_the_scripts_rate(lab, tmp_path, behaviour, chance):
+    endpoint = Endpoint(lab(script=LabScript(behaviour=behaviour, rate=0.3, step_ms=0)).url, None)
+    await run_swarm(RunSettings(agents=1, profile="small", max_steps=2), Target(endpoint), tmp_path)
+    async with Client(endpoint) as client:
+        assert await mean_stop_chance(client, open_run(tmp_path)) == pytest.approx(chance, abs=1e-4)
+
+
+@pytest.mark.slow
+async def test_0_36_streams_the_models_own_ids_on_responses_and_the_agents_solve_their_tasks(lab, tmp_path):
+    endpoint = Endpoint(lab("0.36.0", script=LabScript(behaviour="well-formed", step_ms=0)).url, None)
+    settings = RunSettings(agents=4, api="responses", profile="faithful", prefix_tokens=0, ramp=0)
+    summary = await run_swarm(settings, Target(endpoint), tmp_path)
+    assert summary.symptoms == {"ok": summary.attempts}
+    recording = open_run(tmp_path)
+    assert {call.id.partition(".")[0] for attempt in recording.attempts() for call in attempt.reply.calls} == {
+        "functions"
+    }
+    assert [outcome.solved for outcome in recording.outcomes if not outcome.lead] == [True] * 4
