@@ -22,7 +22,7 @@ from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt
 from swarm.errors import SwarmError, UsageError
 from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
-from swarm.isolate import tables
+from swarm.isolate import handover
 from swarm.isolate.isolation import REPLAYS_FOLDER, IsolateSettings, Job, isolate
 from swarm.isolate.result import Isolation
 from swarm.isolate.sources import Source, open_source
@@ -128,7 +128,7 @@ def command(
     if as_json:
         print_json(result.as_json() | {"folder": out})
         if example:
-            tell(tables.PRIVATE_TEXT_WARNING)
+            tell(handover.PRIVATE_TEXT_WARNING)
     else:
         _show(result, example, out)
 
@@ -174,10 +174,10 @@ def _show(result: Isolation, example: JudgedAttempt | None, out: Path) -> None:
     show()
     show(f"Verdict: {conclusion.verdict}" + (f" ({conclusion.cure})" if conclusion.cure else ""), style="bold")
     show(Text(printable(conclusion.explanation)))
-    if (table := tables.variants_table(result)).rows:
+    if (table := handover.variants_table(result)).rows:
         show_table(table.title, table.columns, table.rows)
     show()
-    for line in (*tables.evidence(result), *tables.not_tested(result), tables.cost(result)):
+    for line in (*handover.evidence(result), *handover.not_tested(result), handover.cost(result)):
         show(Text(printable(line)))
     if example:
         show_attempt(example, "Example")
@@ -188,6 +188,6 @@ def _show(result: Isolation, example: JudgedAttempt | None, out: Path) -> None:
         show(f"  {line}")
     show()
     show(f"Wrote {', '.join(Path(file).name for file in result.files)} and {REPLAYS_FOLDER}/ in {out}")
-    warnings = tables.PRIVATE_TEXT_WARNING if example else "", SCRIPTED_NOTICE if result.scripted else ""
+    warnings = handover.PRIVATE_TEXT_WARNING if example else "", SCRIPTED_NOTICE if result.scripted else ""
     for note in filter(None, (*result.notes, *warnings)):
         show(note, style="yellow")

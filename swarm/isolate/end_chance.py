@@ -18,7 +18,7 @@ from swarm.isolate.bypass import completions_request
 from swarm.isolate.request import RawRequest
 from swarm.isolate.search import Candidate
 from swarm.isolate.selection import VariantSelection
-from swarm.isolate.trials import BASELINE, ReplayArm
+from swarm.isolate.trials import BASELINE, FailureKind, ReplayArm, failure_of
 from swarm.wire.apis import CHAT
 from swarm.wire.documents import Json, json_object, member, objects
 
@@ -48,12 +48,20 @@ class EndChanceMeter:
     _continuations: list[list[int]] = field(default_factory=list)
     _chances: dict[str, EndChance | None] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, selection: VariantSelection, failure: FailureKind) -> "EndChanceMeter | None":
+        """None for a model that does not think."""
+        format, thinkers = (
+            selection.format,
+            [each for each in selection.replies if each.attempt.reply.reasoning.strip()],
+        )
+        failed = max(thinkers, key=lambda sample: failure_of(sample) == failure, default=None)
+        return cls(selection, failed, format, format.thinking) if failed and format and format.thinking else None
+
     async def reweigh(self, candidates: list[Candidate]) -> None:
         """Change the odds of the likeliest candidates, up to the first under which the chance falls."""
-        is_a_stop = self.failed.verdict.symptom == "think_only" and self.failed.verdict.cause in (
-            *_REAL_STOPS,
-            "unknown",
-        )
+        verdict = self.failed.verdict
+        is_a_stop = verdict.symptom == "think_only" and verdict.cause in (*_REAL_STOPS, "unknown")
         baseline = await self.read(self.selection.baseline) if is_a_stop else None
         if baseline is None or baseline.at_most or baseline.chance < _LEAST_THAT_EXPLAINS:
             return

@@ -1,4 +1,4 @@
-"""Write what goes to the party at fault: the request, a script that replays it, and a bug report."""
+"""The result in words, and what goes to the party at fault: the request, a script that replays it, and a report."""
 
 import json
 from dataclasses import dataclass
@@ -9,10 +9,9 @@ from typing import Any
 from swarm.diagnose import JudgedAttempt
 from swarm.flags import as_flags, command_line, lab_settings
 from swarm.importers.capture import REQUEST_FILE
-from swarm.isolate import tables
 from swarm.isolate.request import RawRequest
-from swarm.isolate.result import Isolation
-from swarm.record import SCRIPTED_NOTICE
+from swarm.isolate.result import Isolation, Size, VariantResult
+from swarm.record import SCRIPTED_NOTICE, Table
 from swarm.record.private import write_private
 from swarm.render.attempt import as_markdown
 from swarm.render.markdown import bullets, prose, table
@@ -21,12 +20,13 @@ from swarm.text import fenced, inline_code
 from swarm.wire.apis import APIS
 
 SCRIPT_FILE, REPORT_FILE = "repro.sh", "report.md"
+PRIVATE_TEXT_WARNING = "The request and the model's output may hold private text. Read them before you share them."
 
 _LONGEST_EXCERPT = 1200
 _LONGEST_QUOTED_REQUEST = 8000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Reproduction:
     request: RawRequest
     example: JudgedAttempt
@@ -77,7 +77,7 @@ def _report(result: Isolation, case: Reproduction) -> str:
     ]
     parts = [
         f"# `{conclusion.symptom}` replies ({conclusion.verdict})",
-        f"<!-- {tables.PRIVATE_TEXT_WARNING} -->",
+        f"<!-- {PRIVATE_TEXT_WARNING} -->",
         f"> {SCRIPTED_NOTICE}" if result.scripted else "",
         bullets(facts),
         prose(conclusion.explanation),
@@ -86,8 +86,8 @@ def _report(result: Isolation, case: Reproduction) -> str:
         *as_markdown(case.example.attempt, _LONGEST_EXCERPT),
         prose(case.example.verdict.evidence),
         "## Evidence" if result.variants else "",
-        table(tables.variants_table(result), len(result.variants) + len(result.workarounds)) if result.variants else "",
-        bullets([*tables.evidence(result), *tables.not_tested(result), *result.notes]),
+        table(variants_table(result), len(result.variants) + len(result.workarounds)) if result.variants else "",
+        bullets([*evidence(result), *not_tested(result), *result.notes]),
         "## To repeat it",
         f"`{SCRIPT_FILE}` sends `{REQUEST_FILE}` {counted(case.times, 'time')}.",
         fenced("\n".join([*_lab_command(case.lab, result), f"sh {SCRIPT_FILE} http://127.0.0.1:8000"]), "sh"),
@@ -102,3 +102,68 @@ def _lab_command(lab: dict[str, Any] | None, result: Isolation) -> list[str]:
         return []
     words = ["swarm", "lab", "serve", *as_flags({"port": 8000} | lab_settings(lab, result.server_version))]
     return [f"{command_line(words)}  # in another terminal"]
+
+
+def variants_table(result: Isolation) -> Table:
+    tested = [variant for variant in (*result.variants, *result.workarounds) if variant.status != "not tested"]
+    mixed = len({cause for variant in tested for cause in variant.causes}) > 1
+    columns: dict[str, list[str]] = {
+        "variant": [variant.name for variant in tested],
+        "failed": [f"{variant.failures} of {variant.replies}" for variant in tested],
+        "causes": [", ".join(variant.causes) if mixed else "" for variant in tested],
+        "chance of a stop": [_chance(variant) for variant in tested],
+        "errors": [str(variant.errors or "") for variant in tested],
+        "result": [variant.status for variant in tested],
+    }
+    filled = {name: cells for name, cells in columns.items() if any(cells)}
+    return Table("Replays", list(filled), [list(row) for row in zip(*filled.values(), strict=True)])
+
+
+def not_tested(result: Isolation) -> list[str]:
+    """One line for each reason."""
+    names: dict[str, list[str]] = {}
+    for variant in (*result.variants, *result.workarounds):
+        if variant.reason:
+            names.setdefault(variant.reason, []).append(variant.name)
+    return [f"Not tested: {', '.join(group)} ({reason})." for reason, group in names.items()]
+
+
+def evidence(result: Isolation) -> list[str]:
+    lines = []
+    if test := result.confirmation:
+        tested = result.conclusion.cure or result.conclusion.workaround
+        lines.append(
+            f"Confirmed on {test.pairs} fresh pairs: the {test.control} failed {test.baseline_failures} times and "
+            f"{tested} {test.cure_failures} (anytime-valid p = {test.p:.2g})."
+        )
+    if shrunk := result.shrunk:
+        line = (
+            f"Shrunk from {_size(shrunk.before)} to {_size(shrunk.after)}. That failed in the same way in "
+            f"{shrunk.failures} of {shrunk.replies} fresh replays"
+        )
+        cured = f", and in {shrunk.cure_failures} of {shrunk.cure_replies} with {result.conclusion.cure}"
+        lines.append(f"{line}{cured if shrunk.cure_replies else ''}.")
+    return lines
+
+
+def cost(result: Isolation) -> str:
+    spent = result.requests
+    apart = {
+        "for pairs and workarounds": spent.curing,
+        "to shrink": spent.shrinking,
+        "probes": spent.probes,
+        "as background load": spent.background,
+    }
+    others = ", ".join(f"{count:,} {purpose}" for purpose, count in apart.items() if count)
+    within = f"Requests: {spent.replays:,} of the budget of {spent.budget:,}."
+    return f"{within} Apart from it: {others}." if others else within
+
+
+def _size(size: Size) -> str:
+    return f"{counted(size.messages, 'message')} and {counted(size.tools, 'tool')} ({size.bytes / 1000:,.1f} kB)"
+
+
+def _chance(variant: VariantResult) -> str:
+    if (end := variant.end_chance) is None:
+        return ""
+    return "<0.1%" if end.chance < 0.001 else f"{'<' if end.at_most else ''}{end.chance:.1%}"

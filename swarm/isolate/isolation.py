@@ -13,7 +13,6 @@ import msgspec
 from swarm.diagnose import Deployment, JudgedAttempt
 from swarm.errors import SwarmError
 from swarm.formats import Format
-from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
 from swarm.formats.tokenizer import Decoder
 from swarm.isolate.conclusion import conclude, not_reproduced, refused
@@ -28,25 +27,13 @@ from swarm.isolate.search import Candidate, Search
 from swarm.isolate.selection import VariantSelection
 from swarm.isolate.shrink import Shrinker, Shrunk
 from swarm.isolate.sources import Source
-from swarm.isolate.trials import (
-    ALONE,
-    BASELINE,
-    PLACEBO,
-    UNDER_LOAD,
-    FailureKind,
-    ReplayArm,
-    Tally,
-    Trials,
-    commonest_failure,
-    failure_of,
-)
+from swarm.isolate.trials import ALONE, BASELINE, PLACEBO, UNDER_LOAD, FailureKind, ReplayArm, Tally, Trials, failure_of
 from swarm.isolate.variants import COMPLETIONS, VARIANTS, Variant, pairs_of
 from swarm.isolate.workarounds import work_around, workarounds_for
 from swarm.record.private import private_folder, write_private
-from swarm.session import Session, Target, open_session
+from swarm.session import Session, SessionSettings, Target, open_session
 from swarm.session.setup_check import SetupCheck
 from swarm.stats.binomial import upper_bound
-from swarm.wire.token_sources.asking import REFUSAL_NOTE
 
 REPLAYS_FOLDER, RESULT_FILE = "replays", "result.json"
 _CAUSE_BY_REPLAY = "These replies have no raw tokens. The cause is that of replays of their prompt on /v1/completions."
@@ -54,7 +41,7 @@ _MISS_IN_THE_SCRIPT = 0.01
 _VARIANTS = {variant.name: variant for variant in VARIANTS}
 
 
-class IsolateSettings(FormatChoice, frozen=True, kw_only=True):
+class IsolateSettings(SessionSettings, frozen=True, kw_only=True):
     budget: int = 200
     """Replays for finding the cause."""
     shrink_budget: int = 300
@@ -67,8 +54,6 @@ class IsolateSettings(FormatChoice, frozen=True, kw_only=True):
     """Replays at once."""
     seed: int = 0
     """Of the order of the replays."""
-    token_ids: bool = True
-    timeout: float = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +71,8 @@ class Job:
 async def isolate(job: Job) -> tuple[Isolation, JudgedAttempt | None]:
     """Returns the result and one failure to show. The files in `job.out` are written as soon as the verdict stands."""
     target = replace(job.target, model=job.target.model or job.source.model)
-    async with open_session(
-        target, job.settings, job.out / REPLAYS_FOLDER, kind="isolate", decoder=job.decoder
-    ) as session:
+    replays = job.out / REPLAYS_FOLDER
+    async with open_session(target, job.settings, replays, kind="isolate", decoder=job.decoder) as session:
         private_folder(job.out, [REPLAYS_FOLDER])
         if session.token_ids and session.examiner.source.replays_unparsed:
             session.examiner.replays = 1
@@ -102,14 +86,7 @@ async def isolate(job: Job) -> tuple[Isolation, JudgedAttempt | None]:
 class _Isolator:
     def __init__(self, job: Job, session: Session, background: BackgroundLoad) -> None:
         self._job, self._settings, self._session, self._tell = job, job.settings, session, job.tell
-        self._replayer = Replayer(
-            session=session,
-            outage=Outage(job.target.endpoint),
-            background=background,
-            parallel=job.settings.parallel,
-            check_engine=job.target.check,
-            on_reply=job.on_reply,
-        )
+        self._replayer = Replayer(session, background, Outage(job.target), job.settings.parallel, job.on_reply)
         engine = session.examiner.source.engine if session.info.server_version else None
         self._deployment = Deployment(engine=engine, endpoint=None if job.target.engine else str(job.target.endpoint))
         self._rng = random.Random(job.settings.seed)
@@ -126,16 +103,14 @@ class _Isolator:
         if baseline is None:
             return self._save(self._without_failure(), None), None
         result = await self._search(baseline)
-        failure = self._baseline_failure()
+        failure = self._trials.commonest_failure(BASELINE)
         replies = self._trials.samples[BASELINE]
         alike = [sample for sample in replies if failure_of(sample) == failure]
         rate = Tally(len(alike), len(replies))
-        self._save(result, self._reproduction(baseline, alike[0], rate))
-        shrunk = await self._shrink(result, baseline, rate) if self._settings.shrink_budget else None
-        if shrunk is None:
-            return self._save(result, self._reproduction(baseline, alike[0], rate)), alike[0]
-        small = replace(baseline, request=shrunk.request)
-        return self._save(result, self._reproduction(small, shrunk.example, shrunk.fresh)), shrunk.example
+        self._save(result, case := self._reproduction(baseline, alike[0], rate))
+        if self._settings.shrink_budget and (shrunk := await self._shrink(result, baseline, rate)):
+            case = self._reproduction(replace(baseline, request=shrunk.request), shrunk.example, shrunk.fresh)
+        return self._save(result, case), case.example
 
     async def _explain_refusal(self, request: RawRequest) -> tuple[Isolation, JudgedAttempt]:
         self._tell("The server refuses the request. Looking for the turn or the field.")
@@ -147,30 +122,26 @@ class _Isolator:
         if refusal is None:
             raise SwarmError(f"No one turn or field explains the refusal. {first.verdict.evidence}")
         self._cost.until_verdict = self._cost.replays = self._trials.spent + search.sent
-        case = Reproduction(
-            request=refusal.request, example=refusal.example, times=1, at_once=1, lab=self._job.target.engine
-        )
+        case = Reproduction(refusal.request, refusal.example, times=1, at_once=1, lab=self._job.target.engine)
         return self._save(self._result(refused(refusal, self._deployment), []), case), refusal.example
 
     def _without_failure(self) -> Isolation:
         self._cost.until_verdict = self._cost.replays = self._trials.spent
         tallies = {name: tally for name in (ALONE, UNDER_LOAD) if (tally := self._trials.tally(name)).replies}
         excluded = {name: upper_bound(*tally) for name, tally in tallies.items()}
-        result = self._result(
-            not_reproduced(excluded, self._deployment),
-            [VariantResult.of(self._trials, name, "no change") for name in tallies],
-        )
+        rows = [VariantResult.of(self._trials, name, "no change") for name in tallies]
+        result = self._result(not_reproduced(excluded, self._deployment), rows)
         result.excluded_rates = excluded
         return result
 
     async def _search(self, baseline: ReplayArm) -> Isolation:
         trials, replayer = self._trials, self._replayer
-        symptom, cause = self._baseline_failure()
+        symptom, cause = self._trials.commonest_failure(BASELINE)
         self._tell(f"Reproduced {'under load' if baseline.loaded else 'alone'}: {symptom} ({cause}). Trying variants.")
         replayer.load_request = baseline.request
         selection = VariantSelection(replayer, baseline, trials.samples[BASELINE], self._format())
         await selection.select()
-        if meter := self._meter(selection):
+        if meter := EndChanceMeter.of(selection, trials.commonest_failure(BASELINE)):
             await meter.reweigh(selection.candidates)
         search = Search(trials, baseline, selection.candidates)
         test = await search.find_cure(self._tell)
@@ -193,7 +164,7 @@ class _Isolator:
             row.status = "cures" if cure and row.name == cure.name else row.status
         failure = self._explained_failure(cure)
         result = self._result(conclude(failure, cure, outcome, self._deployment), rows)
-        if failure != self._baseline_failure():
+        if failure != self._trials.commonest_failure(BASELINE):
             result.notes.append(_CAUSE_BY_REPLAY)
         result.confirmation = Confirmation.of(test) if test else None
         if cure is None and self._settings.cure_budget:
@@ -213,28 +184,16 @@ class _Isolator:
         alone = [variant.apply(baseline.request) for variant in spent]
         return [pair for pair in pairs_of(spent) if pair.apply(baseline.request) not in alone]
 
-    def _baseline_failure(self) -> FailureKind:
-        failure = commonest_failure(self._trials.samples[BASELINE])
-        assert failure is not None
-        return failure
-
     def _explained_failure(self, cure: Variant | None) -> FailureKind:
         """Where the server gives no raw tokens, the bypass still shows what the model writes for this prompt."""
-        seen, raw = self._baseline_failure(), commonest_failure(self._trials.samples[COMPLETIONS])
-        in_the_server = cure is not None and not cure.changes_prompt
-        return raw if seen.cause == "unknown" and raw and raw.symptom == seen.symptom and not in_the_server else seen
+        seen, in_the_server = self._trials.commonest_failure(BASELINE), cure is not None and not cure.changes_prompt
+        raw = self._trials.commonest_failure(COMPLETIONS) if self._trials.failures(COMPLETIONS) else seen
+        return raw if seen.cause == "unknown" and raw.symptom == seen.symptom and not in_the_server else seen
 
     def _format(self) -> Format | None:
         outputs = (sample.attempt.generated for sample in self._trials.samples[BASELINE])
         longest = max(filter(None, outputs), key=len, default=None)
         return self._session.examiner.format or detect_format(self._session.model, longest)
-
-    def _meter(self, selection: VariantSelection) -> EndChanceMeter | None:
-        thinkers = [sample for sample in selection.replies if sample.attempt.reply.reasoning.strip()]
-        if not (thinkers and selection.format and selection.format.thinking):
-            return None
-        failed = max(thinkers, key=lambda sample: failure_of(sample) == self._baseline_failure())
-        return EndChanceMeter(selection, failed, selection.format, selection.format.thinking)
 
     def _rows(self, selection: VariantSelection, pairs: list[Variant]) -> list[VariantResult]:
         row, is_loaded = partial(VariantResult.of, self._trials), selection.baseline.loaded
@@ -249,13 +208,9 @@ class _Isolator:
         return rows + [row(pair.name, pair.change) for pair in pairs if self._trials.tally(pair.name).replies]
 
     def _result(self, conclusion: Conclusion, rows: list[VariantResult]) -> Isolation:
-        notes, info = list(self._job.source.notes), self._session.info
-        if self._settings.token_ids and not self._replayer.token_ids:
-            notes.append(REFUSAL_NOTE)
+        notes, info = [*self._job.source.notes, *self._session.notes], self._session.info
         if rows and (errors := self._trials.errors.total()):
-            notes.append(
-                f"{errors} replay(s) met an HTTP error or a cut stream. They are neither failures nor successes."
-            )
+            notes.append(f"{errors} replay(s) met an HTTP error or a cut stream, and count for neither side.")
         if self._settings.parallel > 1:
             notes.append(f"Up to {self._settings.parallel} replays ran at once, so none was quite alone.")
         return Isolation(
@@ -272,13 +227,8 @@ class _Isolator:
         self._tell(f"Verdict: {result.conclusion.verdict}. Shrinking the request.")
         # The script can only make load from the request that it has, so that is the load to shrink under.
         self._replayer.load_request = None
-        shrinker = Shrinker(
-            trials=Trials(self._replayer, self._settings.shrink_budget, self._rng),
-            baseline=baseline,
-            failure=self._baseline_failure(),
-            rate=rate,
-            cure=self._cure,
-        )
+        trials = Trials(self._replayer, self._settings.shrink_budget, self._rng)
+        shrinker = Shrinker(trials, baseline, self._trials.commonest_failure(BASELINE), rate, self._cure)
         try:
             shrunk = await shrinker.shrink()
         except SwarmError as error:
@@ -296,13 +246,8 @@ class _Isolator:
 
     def _reproduction(self, arm: ReplayArm, example: JudgedAttempt, rate: Tally) -> Reproduction:
         at_once = self._settings.load + self._replayer.width(arm) if arm.loaded else self._replayer.width(arm)
-        return Reproduction(
-            request=self._replayer.as_sent(arm.request),
-            example=example,
-            times=ceil(rate.tries_to_see_a_failure(_MISS_IN_THE_SCRIPT) / at_once) * at_once,
-            at_once=at_once,
-            lab=self._job.target.engine,
-        )
+        times = ceil(rate.tries_to_see_a_failure(_MISS_IN_THE_SCRIPT) / at_once) * at_once
+        return Reproduction(self._replayer.as_sent(arm.request), example, times, at_once, self._job.target.engine)
 
     def _save(self, result: Isolation, case: Reproduction | None) -> Isolation:
         cost, file = self._cost, self._job.out / RESULT_FILE

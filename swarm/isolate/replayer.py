@@ -12,7 +12,7 @@ from swarm.isolate.bypass import RawReader
 from swarm.isolate.request import RawRequest
 from swarm.isolate.trials import REFUSALS, ReplayArm
 from swarm.proxy.server import serve_proxy
-from swarm.session import Session
+from swarm.session import Session, Target
 from swarm.session.examiner import new_attempt
 from swarm.wire import Endpoint, Exchange
 from swarm.wire.apis import AGENT_APIS
@@ -32,14 +32,15 @@ _LONGEST_PAUSE = 60.0
 class Outage:
     """The errors that a server has given in a row."""
 
-    endpoint: Endpoint
+    target: Target
     times: list[float] = field(default_factory=list)
 
     def note(self, evidence: str) -> None:
         """Raises once the server counts as gone."""
+        self.target.check()
         self.times.append(time.monotonic())
         if len(self.times) >= _ERRORS_IN_A_ROW and self.times[-1] - self.times[0] >= _OUTAGE_SECONDS:
-            raise SwarmError(f"{self.endpoint} failed {len(self.times)} requests in a row. The last: {evidence}")
+            raise SwarmError(f"{self.target.endpoint} failed {len(self.times)} requests in a row: {evidence}")
 
     async def back_off(self, retry_after: float | None) -> None:
         if self.times:
@@ -75,16 +76,15 @@ class BackgroundLoad:
                 await asyncio.sleep(exchange.retry_after or 1)
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Replayer:
     """A `Sampler` over HTTP."""
 
     session: Session
-    outage: Outage
     background: BackgroundLoad
-    parallel: int = 1
-    check_engine: Callable[[], object] = lambda: None
-    on_reply: Callable[[ReplayArm, JudgedAttempt], object] = lambda arm, sample: None
+    outage: Outage
+    parallel: int
+    on_reply: Callable[[ReplayArm, JudgedAttempt], object]
     load_request: RawRequest | None = None
     """What the background sends. None takes the request that is being replayed."""
     raw_reader: RawReader | None = None
@@ -166,5 +166,4 @@ class Replayer:
         if sample.verdict.symptom not in INFRASTRUCTURE:
             self.outage.times.clear()
         elif sample.verdict.cause not in REFUSALS:
-            self.check_engine()
             self.outage.note(sample.verdict.evidence)

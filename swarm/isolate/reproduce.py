@@ -1,8 +1,9 @@
 """Make the failure happen again, alone or under load."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
+from swarm.diagnose import JudgedAttempt
 from swarm.isolate.request import RawRequest
 from swarm.isolate.trials import ALONE, BASELINE, UNDER_LOAD, ReplayArm, Trials
 
@@ -19,52 +20,41 @@ async def reproduce(trials: Trials, requests: Sequence[RawRequest], *, with_load
 
     The replays are tallied as `ALONE` and `UNDER_LOAD`. Those of the baseline's condition then become `BASELINE`.
     """
-    replays = _Replays(trials, requests)
-    while trials.left:
-        cycle_end = trials.spent + _ALONE_IN_A_CYCLE
-        while trials.left and trials.spent < cycle_end and not _fails_alone(trials):
-            await replays.once(ALONE)
-            if trials.was_refused(ALONE):
-                return None
-        if trials.left and with_load and UNDER_LOAD not in trials.unanswered:
-            await replays.once(UNDER_LOAD)
-        if _fails_alone(trials) or trials.tally(UNDER_LOAD).failures >= _FAILURES_UNDER_LOAD:
-            break
-    if replays.failing is None:
+    failing, turns = None, Counter[str]()
+    replies: defaultdict[tuple[int, str], list[JudgedAttempt]] = defaultdict(list)
+    for condition in _conditions(trials, with_load=with_load):
+        index = turns[condition] % len(requests) if failing is None else failing
+        turns[condition] += 1
+        rounds = await trials.rounds([ReplayArm(condition, requests[index], loaded=condition == UNDER_LOAD)])
+        replies[index, condition] += [sample for each in rounds for sample in each.values()]
+        if failing is None and trials.tally(condition).failures:
+            failing = index
+            # The healthy replies to the other requests say nothing of this one.
+            for name in (ALONE, UNDER_LOAD):
+                trials.keep(name, replies[index, name].copy())
+    if failing is None:
         return None
     alone, loaded = trials.tally(ALONE).failures, trials.tally(UNDER_LOAD).failures
     condition = UNDER_LOAD if alone < _FAILURES_ALONE and loaded > alone else ALONE
     trials.keep(BASELINE, trials.samples[condition])
     trials.keep(condition, [])
     trials.errors[BASELINE] = trials.errors.pop(condition, 0)
-    return replace(replays.failing, name=BASELINE, loaded=condition == UNDER_LOAD)
+    return ReplayArm(BASELINE, requests[failing], loaded=condition == UNDER_LOAD)
+
+
+def _conditions(trials: Trials, *, with_load: bool) -> Iterator[str]:
+    """The condition of each next replay, until the failure is seen to prefer one."""
+    while trials.left and not trials.was_refused(ALONE):
+        for _ in range(_ALONE_IN_A_CYCLE):
+            if trials.left and not (_fails_alone(trials) or trials.was_refused(ALONE)):
+                yield ALONE
+        if trials.left and with_load and trials.unanswered.keys().isdisjoint((ALONE, UNDER_LOAD)):
+            yield UNDER_LOAD
+        if _fails_alone(trials) or trials.tally(UNDER_LOAD).failures >= _FAILURES_UNDER_LOAD:
+            return
 
 
 def _fails_alone(trials: Trials) -> bool:
     """One failure may be luck, which matters only if load brings failures too."""
     failures, replies = trials.tally(ALONE)
     return failures >= (_FAILURES_ALONE if trials.tally(UNDER_LOAD).failures else 1) and replies >= _REPLIES_BEFORE_LOAD
-
-
-class _Replays:
-    def __init__(self, trials: Trials, requests: Sequence[RawRequest]) -> None:
-        self._trials, self._requests = trials, requests
-        self._turn = {ALONE: 0, UNDER_LOAD: 0}
-        self._replies_of: list[dict[str, int]] = [{ALONE: 0, UNDER_LOAD: 0} for _ in requests]
-        self.failing: ReplayArm | None = None
-
-    async def once(self, condition: str) -> None:
-        index = self._turn[condition] % len(self._requests)
-        request = self.failing.request if self.failing else self._requests[index]
-        arm = ReplayArm(condition, request, loaded=condition == UNDER_LOAD)
-        rounds = await self._trials.rounds([arm])
-        if self.failing:
-            return
-        self._turn[condition] += 1
-        self._replies_of[index][condition] += sum(map(len, rounds))
-        if self._trials.tally(condition).failures:
-            self.failing = arm
-            # The healthy replies to the other requests say nothing of this one.
-            for name, kept in self._replies_of[index].items():
-                samples = self._trials.samples[name]
-                self._trials.keep(name, samples[len(samples) - kept :])

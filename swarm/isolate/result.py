@@ -10,7 +10,7 @@ from swarm.isolate.end_chance import EndChance
 from swarm.isolate.request import RawRequest
 from swarm.isolate.search import FreshTest
 from swarm.isolate.shrink import Shrunk
-from swarm.isolate.trials import Trials, failure_of
+from swarm.isolate.trials import Trials
 
 NOT_REPRODUCED = "not reproduced"
 
@@ -36,7 +36,7 @@ class VariantResult(msgspec.Struct, kw_only=True):
         failures, replies = trials.tally(name)
         if name in trials.unanswered:
             reason = f"the server did not answer it: {trials.unanswered[name].verdict.evidence}"
-        causes = Counter(failure.cause for failure in map(failure_of, trials.samples[name]) if failure)
+        causes = Counter(failure.cause for failure in trials.failures(name))
         return cls(
             name=name,
             change=change,

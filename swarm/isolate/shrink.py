@@ -32,7 +32,7 @@ class Shrunk:
     """Its failures of any kind under the cure."""
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Shrinker:
     trials: Trials
     baseline: ReplayArm

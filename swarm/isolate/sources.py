@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -19,7 +19,6 @@ from swarm.isolate.request import RawRequest
 from swarm.isolate.trials import REFUSALS, FailureKind, failure_of
 from swarm.record import Attempt
 from swarm.text import one_line
-from swarm.wire import Exchange
 from swarm.wire.apis import AGENT_APIS, CHAT, api_of_request
 from swarm.wire.documents import Json, encode, member, parse
 from swarm.wire.redaction import redact
@@ -46,14 +45,6 @@ class Source:
         return self.requests[0].body.get("model")
 
 
-@dataclass
-class _FailedStep:
-    attempt: Attempt
-    """The last that failed, since only its request holds what the earlier failures left in the history."""
-    failure: FailureKind | None
-    count: int = 1
-
-
 def open_source(
     path: Path, decoder: Decoder | None = None, secrets: tuple[str, ...] = (), api: str | None = None
 ) -> Source:
@@ -66,10 +57,10 @@ def open_source(
         if file.stat().st_size > MAX_REQUEST_BYTES:
             raise SwarmError(f"{file} is over the limit of {MAX_REQUEST_BYTES >> 20} MB for a request.")
         return _source([_request(_parse(file.read_bytes(), file, secrets), file, api or _api_beside(file))], [])
-    steps = _failed_steps(path, decoder)
+    steps = _failed_attempts(path, decoder)
+    exchanges = (sent for each in steps if (sent := each.exchange()) and sent.request and sent.api in AGENT_APIS)
     requests = [
-        _request(_parse(each.request, path, secrets), path, each.api)
-        for each in islice(_exchanges(steps), MOST_REQUESTS)
+        _request(_parse(each.request, path, secrets), path, each.api) for each in islice(exchanges, MOST_REQUESTS)
     ]
     if not requests:
         raise SwarmError(
@@ -131,22 +122,20 @@ def _source(requests: list[RawRequest], notes: list[str]) -> Source:
     return Source([request.without("seed") for request in requests], notes)
 
 
-def _failed_steps(path: Path, decoder: Decoder | None) -> list[_FailedStep]:
-    """A lone reply counts as failed whatever it shows, since a lost call shows only in raw tokens."""
-    steps: dict[tuple[str, str, int], _FailedStep] = {}
-    attempts, last = 0, None
+def _failed_attempts(path: Path, decoder: Decoder | None) -> list[Attempt]:
+    """The last failure of each step, since only its request holds what the earlier ones left in the history.
+
+    The commonest kind of failure comes first, and in it the steps that failed most often. A lone reply counts as
+    failed whatever it shows, since a lost call shows only in raw tokens.
+    """
+    last: dict[object, tuple[FailureKind, Attempt]] = {}
+    failures, first_two = Counter[object](), list[Attempt]()
     for recording in open_recordings(path):
         for judged in judge_recording(recording, decoder):
-            attempts, last = attempts + 1, judged.attempt
+            first_two = [*first_two, judged.attempt][:2]
             if (failure := failure_of(judged)) and (failure.symptom not in INFRASTRUCTURE or failure.cause in REFUSALS):
-                key = (recording.source, last.agent, last.step)
-                steps[key] = _FailedStep(last, failure, steps[key].count + 1 if key in steps else 1)
-    return [_FailedStep(last, None)] if last and attempts == 1 else list(steps.values())
-
-
-def _exchanges(steps: list[_FailedStep]) -> Iterator[Exchange]:
-    """First the commonest kind of failure, and in it the steps that failed most often."""
-    kinds = Counter(step.failure for step in steps)
-    for step in sorted(steps, key=lambda step: (kinds[step.failure], step.count), reverse=True):
-        if (exchange := step.attempt.exchange()) and exchange.request and exchange.api in AGENT_APIS:
-            yield exchange
+                step = recording.source, judged.attempt.agent, judged.attempt.step
+                last[step], failures[step] = (failure, judged.attempt), failures[step] + 1
+    kinds = Counter(kind for kind, _ in last.values())
+    steps = sorted(last, key=lambda step: (kinds[last[step][0]], failures[step]), reverse=True)
+    return first_two if len(first_two) == 1 else [last[step][1] for step in steps]

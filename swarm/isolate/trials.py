@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil, log, log1p
 from typing import NamedTuple, Protocol
@@ -71,12 +71,6 @@ def failure_of(sample: JudgedAttempt) -> FailureKind | None:
     return None if verdict.symptom == "ok" else FailureKind(verdict.symptom, verdict.cause)
 
 
-def commonest_failure(samples: Iterable[JudgedAttempt]) -> FailureKind | None:
-    """A proven cause comes before an unknown one, however rare it is."""
-    counts = Counter(filter(None, map(failure_of, samples)))
-    return max(counts, key=lambda kind: (kind.cause != "unknown", counts[kind]), default=None)
-
-
 class Trials:
     """Every replay costs one of the budget. One that the infrastructure failed is neither a failure nor a success."""
 
@@ -95,6 +89,14 @@ class Trials:
 
     def tally(self, name: str) -> Tally:
         return self._tallies.get(name, Tally(0, 0))
+
+    def failures(self, name: str) -> list[FailureKind]:
+        return [failure for failure in map(failure_of, self.samples[name]) if failure]
+
+    def commonest_failure(self, name: str) -> FailureKind:
+        """Of an arm that has failed. A proven cause comes before an unknown one, however rare it is."""
+        counts = Counter(self.failures(name))
+        return max(counts, key=lambda kind: (kind.cause != "unknown", counts[kind]))
 
     def was_refused(self, name: str) -> bool:
         return name in self.unanswered and self.unanswered[name].verdict.cause in REFUSALS

@@ -11,12 +11,13 @@ from typing import Self
 import msgspec
 
 from swarm.diagnose import JudgedAttempt, judge_attempt, judge_recording
-from swarm.errors import SwarmError
 from swarm.record import is_run_folder, open_run
 from swarm.render.attempt import panels
 from swarm.replay.traffic import is_unanswered
+from swarm.validation import convert
+from swarm.wire.documents import parse
 
-TRAFFIC_FILE, BASELINE_FOLDER, REQUESTS_FOLDER = "traffic.json", "baseline", "requests"
+TRAFFIC_FILE, BASELINE_FOLDER = "traffic.json", "baseline"
 _LONGEST_FIELD = 400
 
 
@@ -64,16 +65,17 @@ class Sample(msgspec.Struct, kw_only=True):
     concurrency: int
     margin: float
 
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return convert(parse((folder / TRAFFIC_FILE).read_bytes()), cls, f"{folder / TRAFFIC_FILE} is damaged")
+
 
 def is_replay(path: Path) -> bool:
     return (path / TRAFFIC_FILE).is_file() and is_run_folder(path)
 
 
-def read_sample(folder: Path) -> Sample:
-    try:
-        return msgspec.json.decode((folder / TRAFFIC_FILE).read_text(encoding="utf-8-sig"), type=Sample)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise SwarmError(f"{folder / TRAFFIC_FILE} is damaged: {error}") from None
+def request_file(folder: Path, name: str) -> Path:
+    return folder / "requests" / f"{name}.json"
 
 
 def read_answers(folder: Path) -> dict[str, Answer | None]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from swarm.record import SCRIPTED_NOTICE, Table, open_run
 from swarm.render.outcomes import counted
-from swarm.replay.folder import BASELINE_FOLDER, REQUESTS_FOLDER, Answer, Sample, read_answers, read_sample
+from swarm.replay.folder import BASELINE_FOLDER, Answer, Sample, read_answers, request_file
 from swarm.stats.clustered import Cluster, ClusteredEstimate, clustered_estimate
 
 _HEADLINES = {
@@ -123,7 +123,7 @@ class ReplayResult:
 
 
 def read_replay(folder: Path) -> ReplayResult:
-    sample, info = read_sample(folder), open_run(folder).info
+    sample, info = Sample.read(folder), open_run(folder).info
     comparison = Comparison(sample, read_answers(folder / BASELINE_FOLDER), read_answers(folder))
     baseline = open_run(folder / BASELINE_FOLDER).info.endpoint if sample.has_baseline else None
     changes = [
@@ -145,7 +145,7 @@ def read_replay(folder: Path) -> ReplayResult:
 def _change(pair: Pair, change: str, folder: Path, endpoint: str | None) -> Change:
     """`folder` and `endpoint` are those of the side that failed."""
     failed = pair.after if pair.failures[1] else pair.before
-    request = folder / REQUESTS_FOLDER / f"{pair.name}.json"
+    request = request_file(folder, pair.name)
     command = endpoint and shlex.join(["swarm", "isolate", str(request), "--api", pair.api, "--endpoint", endpoint])
     return Change(
         f"{pair.name} {change}: {failed.symptom} ({failed.cause})", pair.before.shown, pair.after.shown, command

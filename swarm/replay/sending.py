@@ -15,16 +15,7 @@ from swarm.isolate.request import RawRequest
 from swarm.record import RunWriter, is_run_folder, layout, open_run
 from swarm.record.private import private_folder, write_private
 from swarm.record.reader import segments_of
-from swarm.replay.folder import (
-    BASELINE_FOLDER,
-    REQUESTS_FOLDER,
-    TRAFFIC_FILE,
-    Answer,
-    Sample,
-    is_replay,
-    read_answers,
-    read_sample,
-)
+from swarm.replay.folder import BASELINE_FOLDER, TRAFFIC_FILE, Answer, Sample, is_replay, read_answers, request_file
 from swarm.replay.result import Comparison
 from swarm.replay.traffic import RecordedRequest, Traffic, is_unanswered
 from swarm.session import Session, SessionSettings, Target, open_session
@@ -74,7 +65,8 @@ class _Server:
             await self.outage.back_off(exchange.retry_after)
         if judged.verdict.symptom != "ok":
             stored, _ = redact_exchange(exchange, judged.attempt.reply, self.writer.secrets)
-            write_private(private_folder(self.folder / REQUESTS_FOLDER) / f"{name}.json", stored.request)
+            private_folder(request_file(self.folder, name).parent)
+            write_private(request_file(self.folder, name), stored.request)
         return Answer.of(judged)
 
 
@@ -95,7 +87,7 @@ class Replay:
             margin=settings.margin,
         )
         if is_replay(out):
-            if self._requests.keys().isdisjoint(name for each in read_sample(out).conversations for name in each):
+            if self._requests.keys().isdisjoint(name for each in Sample.read(out).conversations for name in each):
                 raise SwarmError(f"{out} holds a replay of other requests. Give --out a new folder.")
         elif out.is_dir() and any(out.iterdir()):
             raise SwarmError(f"{out} is not empty. Give --out a new folder.")
@@ -113,7 +105,7 @@ class Replay:
         """Each server has workers of its own, so that both are under the whole load."""
         async with AsyncExitStack() as stack:
             opened = [
-                await self._connect(stack, each, is_baseline=each is baseline) for each in (endpoint, baseline) if each
+                await self._connect(stack, url, is_baseline=url is baseline) for url in (endpoint, baseline) if url
             ]
             servers = [self._record(stack, *each) for each in opened]
             write_private(self._out / TRAFFIC_FILE, msgspec.json.encode(self.sample))
@@ -154,14 +146,13 @@ class Replay:
         return session, folder, [] if given else offered
 
     def _record(self, stack: AsyncExitStack, session: Session, folder: Path, models: list[str]) -> _Server:
-        segment = (
-            folder / layout.SEGMENTS_FOLDER / f"{len(segments_of(folder)):06}" if is_run_folder(folder) else folder
+        endpoint, segment = session.client.endpoint, folder / layout.SEGMENTS_FOLDER / f"{len(segments_of(folder)):06}"
+        writer = stack.enter_context(
+            RunWriter(segment if is_run_folder(folder) else folder, session.info, endpoint.secrets)
         )
-        endpoint = session.client.endpoint
-        writer = stack.enter_context(RunWriter(segment, session.info, endpoint.secrets))
         private_folder(folder, layout.OWN_NAMES)
         answers = self._after if folder == self._out else self._before
-        return _Server(session, writer, folder, models, answers, Outage(endpoint))
+        return _Server(session, writer, folder, models, answers, Outage(Target(endpoint)))
 
     async def _work(self, server: _Server, queue: Iterator[str], on_reply: Callable[[], object]) -> None:
         for name in queue:
