@@ -64,6 +64,8 @@ class Sample(msgspec.Struct, kw_only=True):
     is_biased: bool
     concurrency: int
     margin: float
+    engine: str | None = None
+    """The endpoint's, where it is known."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

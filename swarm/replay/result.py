@@ -8,6 +8,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+from swarm.diagnose.verdicts import judge_recording, recorded_format
+from swarm.engines.backends import newer_than_tested
+from swarm.engines.parser_advice import ParserAdvice, parser_advice
 from swarm.record import SCRIPTED_NOTICE, Table, open_run
 from swarm.render.outcomes import counted
 from swarm.replay.folder import BASELINE_FOLDER, Answer, Sample, read_answers, request_file
@@ -70,6 +73,7 @@ class ReplayResult:
     comparison: Comparison
     changes: list[Change]
     """The new failures first."""
+    advice: ParserAdvice | None
     notes: list[str]
 
     @property
@@ -85,6 +89,7 @@ class ReplayResult:
             f"{'baseline' if self.sample.has_baseline else 'recorded server'} {before:,}.",
             f"The difference is {difference:+.1%} (95% interval {low:+.1%} to {high:+.1%}), over "
             f"{counted(len(self.comparison.clusters), 'conversation')} with {self.sample.concurrency} in flight.",
+            *([self.advice.text] if self.advice else []),
         ]
 
     @property
@@ -110,6 +115,7 @@ class ReplayResult:
             "unanswered": self.comparison.unanswered,
             "tables": self.tables,
             "changes": [change._asdict() for change in self.changes],
+            "parser_advice": self.advice,
             "notes": self.notes,
         }
 
@@ -123,30 +129,26 @@ class ReplayResult:
 
 
 def read_replay(folder: Path) -> ReplayResult:
-    sample, info = Sample.read(folder), open_run(folder).info
-    comparison = Comparison(sample, read_answers(folder / BASELINE_FOLDER), read_answers(folder))
-    baseline = open_run(folder / BASELINE_FOLDER).info.endpoint if sample.has_baseline else None
-    changes = [
-        _change(pair, "fails", folder, info.endpoint) for pair in comparison.pairs if pair.failures == (False, True)
-    ]
-    changes += [
-        _change(pair, "no longer fails", folder / BASELINE_FOLDER, baseline)
-        for pair in comparison.pairs
-        if pair.failures == (True, False)
-    ]
+    sample, run, baseline = Sample.read(folder), open_run(folder), folder / BASELINE_FOLDER
+    replies, info = list(judge_recording(run)), run.info
+    comparison = Comparison(sample, read_answers(baseline), {each.attempt.agent: Answer.of(each) for each in replies})
+    old_endpoint = open_run(baseline).info.endpoint if sample.has_baseline else None
+    changes = [_change(pair, folder, info.endpoint) for pair in comparison.pairs if pair.failures == (False, True)]
+    changes += [_change(pair, baseline, old_endpoint) for pair in comparison.pairs if pair.failures == (True, False)]
     notes = [f"Left out: {counted(count, 'request')} {reason}." for reason, count in sample.left_out.items()]
     if comparison.unanswered:
         notes.append(f"Not compared: {counted(comparison.unanswered, 'request')} that one side did not answer.")
     if sample.is_biased:
         notes.append("Many of these requests were kept for having failed, so the rates are not those of all traffic.")
-    return ReplayResult(sample, comparison, changes, [*notes, SCRIPTED_NOTICE] if info.scripted else notes)
+    untested = newer_than_tested(sample.engine or "", info.server_version)
+    notes += filter(None, [untested, SCRIPTED_NOTICE if info.scripted else None])
+    advice = parser_advice(replies, recorded_format(info), sample.engine, info.server_version)
+    return ReplayResult(sample, comparison, changes, advice, notes)
 
 
-def _change(pair: Pair, change: str, folder: Path, endpoint: str | None) -> Change:
+def _change(pair: Pair, folder: Path, endpoint: str | None) -> Change:
     """`folder` and `endpoint` are those of the side that failed."""
-    failed = pair.after if pair.failures[1] else pair.before
-    request = request_file(folder, pair.name)
-    command = endpoint and shlex.join(["swarm", "isolate", str(request), "--api", pair.api, "--endpoint", endpoint])
-    return Change(
-        f"{pair.name} {change}: {failed.symptom} ({failed.cause})", pair.before.shown, pair.after.shown, command
-    )
+    change, failed = ("fails", pair.after) if pair.failures[1] else ("no longer fails", pair.before)
+    words = ["swarm", "isolate", str(request_file(folder, pair.name)), "--api", pair.api, "--endpoint", endpoint or ""]
+    title = f"{pair.name} {change}: {failed.symptom} ({failed.cause})"
+    return Change(title, pair.before.shown, pair.after.shown, shlex.join(words) if endpoint else None)

@@ -108,6 +108,8 @@ class Replay:
                 await self._connect(stack, url, is_baseline=url is baseline) for url in (endpoint, baseline) if url
             ]
             servers = [self._record(stack, *each) for each in opened]
+            session = servers[0].session
+            self.sample.engine = session.examiner.source.engine if session.info.server_version else None
             write_private(self._out / TRAFFIC_FILE, msgspec.json.encode(self.sample))
             queues = [(each, iter([name for name in self._requests if name not in each.answers])) for each in servers]
             try:

@@ -203,6 +203,15 @@ async def test_a_busy_server_is_asked_again_and_a_wrong_key_ends_the_replay(serv
     assert (result["requests"], result["difference"], result["unanswered"]) == (60, 0, 0)
 
 
+async def test_a_server_without_the_models_parsers_is_told_the_flags(server, tmp_path):
+    server.play(chat_answer(text=LOST_CALL.removesuffix("<|im_end|>")))
+    server.routes["/version"] = lambda body: json_answer({"version": "0.28.0"})
+    tools = [{"type": "function", "function": {"name": "Read"}}]
+    result = await replayed(record(tmp_path / "traffic", [task(number, tools=tools) for number in range(9)]), server)
+    assert result["verdict"] == "worse"
+    assert "--tool-call-parser kimi_k2" in result["parser_advice"].text
+
+
 async def test_the_model_is_renamed_for_a_server_that_lists_another(server, tmp_path):
     serve(server)
     await replayed(record(tmp_path / "traffic", [task(1, model="old", return_token_ids=True)]), server, token_ids=False)
