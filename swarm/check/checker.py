@@ -7,7 +7,7 @@ from pathlib import Path
 from swarm.check.budget import BatchingExaminer, MeteredClient
 from swarm.check.grading import grade
 from swarm.check.lines import BURST_SIZE, LINES
-from swarm.check.probe import Grade, SentProbe
+from swarm.check.probe import REFUSALS, Grade, SentProbe
 from swarm.check.prober import Prober
 from swarm.check.reproducers import save_reproducer
 from swarm.check.result import CHECK_CAUSES, CheckedServer, CheckLine, ReplyCount, ServerCheck
@@ -182,9 +182,9 @@ def _remedy(name: str, grades: dict[str, Grade], deployment: Deployment) -> Reme
 
 
 def _count(sent: Iterable[SentProbe]) -> ReplyCount:
-    """Replies that were skipped for an error or a limit say nothing, and nor do those under a special setting."""
+    """A refusal is no reply. Those that were skipped say nothing, and nor do those under a special setting."""
     free = [each for each in sent if each.probe.options.tool_choice is None and not each.probe.options.response_schema]
-    results = [(grade(each).result, each.verdict.symptom) for each in free]
+    results = [(grade(each).result, each.verdict.symptom) for each in free if each.verdict.cause not in REFUSALS]
     failed = sum(result == "fail" for result, _ in results)
     replies = failed + sum(symptom == "ok" for _, symptom in results)
     return ReplyCount(replies=replies, failed=failed, rules_out=upper_bound(failed, replies))

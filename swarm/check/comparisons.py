@@ -93,7 +93,7 @@ def broken_call_in_history(sent: Outcome) -> Grade:
         "`swarm proxy` mends that history, and so does vLLM from 0.35.0 on."
     )
     return Grade(
-        "skipped", "refused, so one broken call would end its agent", evidence=grade(sent).evidence, warning=warning
+        "skipped", "it is refused", evidence=grade(sent).evidence, warning=warning
     )
 
 

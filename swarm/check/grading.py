@@ -80,8 +80,9 @@ def _excuse(sent: SentProbe) -> str | None:
         return "the reply hit the token limit; raise --max-tokens"
     if verdict.cause == "context_full":
         return "it does not fit the model's context"
-    if sent.probe.options.tool_choice == "none" and calls_in(sent.judged.attempt.generated or reply.text):
-        return "the model wrote a call all the same, which spoiled the reply"
+    is_spoiled = sent.probe.options.tool_choice == "none" and verdict.symptom != "ok"
+    if is_spoiled and calls_in(sent.judged.attempt.generated or reply.text):
+        return "the model wrote a call all the same"
     if verdict.cause == "model_bad_arguments":
         return "the model itself wrote a wrong call"
     if (verdict.symptom, verdict.cause) == ("broken_call", "unknown") and not any(map(is_broken, reply.calls)):

@@ -13,6 +13,7 @@ from swarm.wire import Exchange, Reply
 from swarm.wire.apis import AgentApi, api_of_reply
 
 CLIENT_ERRORS, ANY_ERROR = (*range(400, 500), 501), range(400, 600)
+REFUSALS = ("request_refused", "history_refused")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class SentProbe:
     @property
     def was_refused(self) -> bool:
         """Whether the server objected to the request. llama.cpp does so with a 500."""
-        return self.verdict.cause in ("request_refused", "history_refused") or self.exchange.status == 500
+        return self.verdict.cause in REFUSALS or self.exchange.status == 500
 
     @property
     def answered(self) -> bool:

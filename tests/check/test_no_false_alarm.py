@@ -91,6 +91,7 @@ async def test_a_refused_broken_call_is_a_warning(served, check):
     served.refuses = parse_arguments
     result, lines = await check()
     assert (skipped(result), result.notes) == ({"broken_call"}, [lines["broken_call"].warning])
+    assert result.overall.failed == 0
     assert headline(result).startswith("No fault found: 19 passed, 1 with a warning, 2 not tested")
 
 
