@@ -15,6 +15,7 @@ from swarm.check.suite import Suite
 from swarm.diagnose import CAUSES, Culprit, Deployment, Remedy, remedy_for
 from swarm.diagnose.remedies import filled_in
 from swarm.diagnose.vocabulary import ISOLATE_COMMAND
+from swarm.engines.backends import newer_than_tested
 from swarm.engines.parser_advice import ParserAdvice, parser_advice
 from swarm.errors import SwarmError
 from swarm.importers.capture import REQUEST_FILE
@@ -135,7 +136,9 @@ def _describe(session: Session, prober: Prober, first: AgentApi) -> CheckedServe
 def _notes(server: CheckedServer, lines: list[CheckLine], advice: ParserAdvice | None) -> Iterator[str]:
     if advice and not any(_may_be_parsers(line.cause) for line in lines):
         yield advice.text
-    yield from (line.warning for line in lines if line.warning)
+    yield from dict.fromkeys(line.warning for line in lines if line.warning)
+    if newer := newer_than_tested(server.engine or "", server.version):
+        yield newer
     if server.scripted:
         yield SCRIPTED_NOTICE
     if not (server.raw_tokens and server.format):

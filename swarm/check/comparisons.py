@@ -76,11 +76,11 @@ def tools_in_prompt(call: Outcome, plain: SentProbe, long: Outcome) -> Grade:
     return Grade("skipped", "the tools do not reach the prompt", warning=warning)
 
 
-def refused_quirks(together: Outcome, alone: Mapping[prompts.Quirk, Outcome]) -> Grade:
-    """Each quirk was sent `alone` only if the server refused them together."""
+def refused_turns(together: Outcome, alone: Mapping[prompts.OddTurn, Outcome]) -> Grade:
+    """Each turn was sent `alone` only if the server refused them together."""
     if not is_refusal(together):
         return grade(together)
-    refused = {quirk: sent for quirk, sent in alone.items() if is_refusal(sent)}
+    refused = {odd: sent for odd, sent in alone.items() if is_refusal(sent)}
     return history_refusal(next(iter(refused.values()), together), ", ".join(refused) or "their combination")
 
 
@@ -92,9 +92,7 @@ def broken_call_in_history(sent: Outcome) -> Grade:
         "The server refuses a history in which a call's arguments are not JSON, so one such call ends its agent. "
         "`swarm proxy` mends that history, and so does vLLM from 0.35.0 on."
     )
-    return Grade(
-        "skipped", "it is refused", evidence=grade(sent).evidence, warning=warning
-    )
+    return Grade("skipped", "it is refused", evidence=grade(sent).evidence, warning=warning)
 
 
 def is_refusal(sent: Outcome) -> bool:

@@ -12,10 +12,12 @@ from swarm.diagnose.calls import is_broken
 from swarm.diagnose.schema import fits
 from swarm.formats import calls_in
 from swarm.wire import parse_arguments
+from swarm.wire.reply import Quirk, ShapeFault
 
 PASSED = Grade("pass")
 # Payment, a rate limit, and Anthropic's "overloaded".
 THROTTLED = (402, 429, 529)
+_MOST_CLIENTS_COPE = "Most clients cope with that."
 _DECLINED = Grade("skipped", "the model chose not to call a tool")
 
 
@@ -38,21 +40,34 @@ def grade(sent: Outcome) -> Grade:
     ):
         return sent.probe.expect(sent)
     if verdict.symptom == "ok":
-        return sent.probe.expect(sent)
+        return _grade_quirks(sent) or sent.probe.expect(sent)
+    if verdict.symptom == "malformed_reply" and reply.shape_faults == [ShapeFault.CHANGED_FINAL_ID]:
+        return Grade("skipped", "a call's id changes at the end", warning=f"{verdict.evidence} {_MOST_CLIENTS_COPE}")
     return Grade("fail", verdict.symptom, verdict.cause, verdict.evidence, [sent])
 
 
 def combine(grades: Sequence[Grade]) -> Grade:
-    """One failure fails a line, and otherwise one pass passes it. A proven cause comes before an unknown one."""
+    """One failure fails a line, and one pass passes it if none warns. A proven cause comes before an unknown one."""
     if failed := [each for each in grades if each.result == "fail"]:
         chosen = min(failed, key=lambda each: each.cause == "unknown")
         count = f" ({len(failed)} of {len(grades)} failed)" if len(grades) > 1 else ""
         return replace(chosen, detail=chosen.detail + count)
+    if warned := next((each for each in grades if each.warning), None):
+        return warned
     passed = [each for each in grades if each.result == "pass"]
     if passed and len(passed) < len(grades):
         reason = next(each.detail for each in grades if each.result == "skipped")
         return Grade("pass", f"{len(passed)} of {len(grades)}; otherwise {reason}")
     return (passed or grades)[0]
+
+
+def _grade_quirks(sent: SentProbe) -> Grade | None:
+    """A verdict leaves these out, because trimming a saved reply causes them too. A probe's reply is whole."""
+    if refused := [quirk for quirk in sent.reply.quirks if quirk is not Quirk.LATE_NAME]:
+        return Grade("fail", "malformed_reply", "bad_reply_shape", " ".join(refused), [sent])
+    if sent.reply.quirks:
+        return Grade("skipped", "a call's name comes late", warning=f"{Quirk.LATE_NAME} {_MOST_CLIENTS_COPE}")
+    return None
 
 
 def _grade_error(sent: SentProbe) -> Grade:

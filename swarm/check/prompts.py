@@ -47,7 +47,7 @@ _LONG_WORDS = """
 """
 
 
-class Quirk(StrEnum):
+class OddTurn(StrEnum):
     """What real agents put in a history, and strict templates refuse."""
 
     SECOND_SYSTEM = "a second system turn"
@@ -125,18 +125,18 @@ def trail(
     return history
 
 
-def with_quirks(quirks: Container[Quirk], call_id: str, field: ReasoningField | None) -> Conversation:
+def with_odd_turns(odd_turns: Container[OddTurn], call_id: str, field: ReasoningField | None) -> Conversation:
     """A history that is ordinary but for these."""
     reminder = "The notes are plain text files."
-    turns: dict[Quirk, list[Message]] = {
-        Quirk.SECOND_SYSTEM: [SystemMessage(reminder)],
-        Quirk.DEVELOPER: [OpaqueItem({"role": "developer", "content": reminder})],
-        Quirk.LATE_SYSTEM: [UserMessage("Hello."), AssistantTurn(text="Hello."), SystemMessage(reminder)],
-        Quirk.TWO_USERS: [UserMessage(reminder)],
-        Quirk.USER_AFTER_RESULT: [*trail(call_id, field, ends=True)[1:]],
+    turns: dict[OddTurn, list[Message]] = {
+        OddTurn.SECOND_SYSTEM: [SystemMessage(reminder)],
+        OddTurn.DEVELOPER: [OpaqueItem({"role": "developer", "content": reminder})],
+        OddTurn.LATE_SYSTEM: [UserMessage("Hello."), AssistantTurn(text="Hello."), SystemMessage(reminder)],
+        OddTurn.TWO_USERS: [UserMessage(reminder)],
+        OddTurn.USER_AFTER_RESULT: [*trail(call_id, field, ends=True)[1:]],
     }
     system, task = reading(_SECOND_NOTE)
-    return [system, *(turn for quirk, added in turns.items() if quirk in quirks for turn in added), task]
+    return [system, *(turn for odd, added in turns.items() if odd in odd_turns for turn in added), task]
 
 
 def after_broken_call(call_id: str, field: ReasoningField | None) -> Conversation:

@@ -15,7 +15,7 @@ from swarm.check.grading import combine, grade
 from swarm.check.lines import LINES
 from swarm.check.probe import ANY_ERROR, CLIENT_ERRORS, Grade, Outcome, PlannedProbe, SentProbe
 from swarm.check.prober import Prober
-from swarm.check.prompts import Quirk
+from swarm.check.prompts import OddTurn
 from swarm.record.types import LAB_MODEL_PREFIX
 from swarm.wire.apis import AGENT_APIS, MESSAGES, AgentApi
 
@@ -132,12 +132,12 @@ class Suite:
         first, _ = await self._try("native_ids", PlannedProbe(self._trail(run=1), grading.a_call), ending)
         if not self._took("native_ids"):
             self.lines |= dict.fromkeys((*_ID_REWRITES, "broken_call"), lambda: _NO_FOLLOW_UP)
-            await asyncio.gather(self._explain_refusal(first), self._try_quirks())
+            await asyncio.gather(self._explain_refusal(first), self._try_odd_turns())
             return
         broken = prompts.after_broken_call(self.prober.native_id(self.api), self.prober.reasoning_field(self.api))
         after_broken, *_ = await asyncio.gather(
             self._send(PlannedProbe(broken, grading.any_reply)),
-            self._try_quirks(),
+            self._try_odd_turns(),
             *(
                 self._try(name, *(PlannedProbe(self._trail(run=run), grading.a_call, ids=ids) for run in (2, 3)))
                 for name, ids in _ID_REWRITES.items()
@@ -158,20 +158,20 @@ class Suite:
                 self.lines["native_ids"] = partial(comparisons.history_refusal, follow_up, part)
                 return
 
-    async def _try_quirks(self) -> None:
+    async def _try_odd_turns(self) -> None:
         """All at once, so that a server which takes them costs one request."""
         # The Messages API has no system or developer turns.
-        quirks = [Quirk.TWO_USERS, Quirk.USER_AFTER_RESULT] if self.api is MESSAGES else list(Quirk)
+        odd_turns = [OddTurn.TWO_USERS, OddTurn.USER_AFTER_RESULT] if self.api is MESSAGES else list(OddTurn)
         if not self._took("native_ids"):
-            quirks.remove(Quirk.USER_AFTER_RESULT)
+            odd_turns.remove(OddTurn.USER_AFTER_RESULT)
         call_id, carrier = self.prober.native_id(self.api), self.prober.reasoning_field(self.api)
 
-        async def send(*chosen: Quirk) -> Outcome:
-            return await self._send(PlannedProbe(prompts.with_quirks(chosen, call_id, carrier), grading.any_reply))
+        async def send(*chosen: OddTurn) -> Outcome:
+            return await self._send(PlannedProbe(prompts.with_odd_turns(chosen, call_id, carrier), grading.any_reply))
 
-        together = await send(*quirks)
-        alone = {quirk: await send(quirk) for quirk in quirks} if comparisons.is_refusal(together) else {}
-        self.lines["order_of_roles"] = partial(comparisons.refused_quirks, together, alone)
+        together = await send(*odd_turns)
+        alone = {odd: await send(odd) for odd in odd_turns} if comparisons.is_refusal(together) else {}
+        self.lines["order_of_roles"] = partial(comparisons.refused_turns, together, alone)
 
     async def _try_reasoning(self) -> None:
         own = self.prober.reasoning_field(self.api)

@@ -28,6 +28,7 @@ _NAMES = {
     "llama3": ("llama3_json", "", "llama3", ""),
     "llama4": ("llama4_pythonic", "", "pythonic", ""),
     "minimax-m2": ("minimax_m2", "minimax_m2", "minimax-m2", "minimax"),
+    "minimax-m3": ("minimax_m3", "minimax_m3", "minimax-m3", "minimax-m3"),
     "mistral": ("mistral", "mistral", "mistral", "mistral"),
     "qwen3": ("hermes", "qwen3", "qwen", "qwen3"),
     "qwen3-coder": ("qwen3_coder", "", "qwen3_coder", ""),
@@ -38,7 +39,7 @@ PARSERS = {
     "vLLM": {format: ParserNames(*names[:2]) for format, names in _NAMES.items()},
     "SGLang": {format: ParserNames(*names[2:]) for format, names in _NAMES.items()},
 }
-FIRST_VLLM_WITH = {"deepseek_v4": "0.21.0", "kimi_k3": "0.28.0", "deepseek_v41": "0.35.0"}
+FIRST_VLLM_WITH = {"deepseek_v4": "0.21.0", "kimi_k3": "0.28.0", "minimax_m3": "0.28.0", "deepseek_v41": "0.35.0"}
 """The oldest tested release that has a parser, where that is not the oldest of all."""
 # vLLM reads gpt-oss by the token ids of its real vocabulary.
 _IN_THE_LAB = {format: names for format, names in PARSERS["vLLM"].items() if format != "gpt-oss"}

@@ -131,7 +131,6 @@ _FAULTS = {
         "shared_index": (put("index", 0, CHAT_CALLS), None, "python"),
         "index_from_one": (put("index", lambda part: part["index"] + 1, CHAT_CALLS), None, "python"),
         "repeated_name": (repeat_in_each_delta("name"), None, "python"),
-        "late_name": (chat_name_comes_late, None, "vercel"),
         "changing_id": (chat_id_changes, None, "python"),
         "no_function": (chat_delta_without_function, None, "python"),
     },
@@ -176,6 +175,13 @@ FAULTS = [
     if reader
 ]
 
+DOUBTFUL = [
+    Shape("chat", True, "late_name", chat_name_comes_late, "vercel"),
+    Shape(
+        "responses", True, "other_final_id", put("call_id", lambda item: item["id"], lambda e: ITEMS(e[-1])), "python"
+    ),
+]
+"""Only one provider of the AI SDK refuses the first. The second gives the same calls under other ids."""
 HARMLESS = [
     *(Shape(api, streamed, "sound", lambda reply: None, None) for api in _FAULTS for streamed in (False, True)),
     Shape("chat", True, "repeated_type", repeat_in_each_delta("type"), None),

@@ -11,7 +11,7 @@ import pytest
 
 from swarm.check import prompts
 from tests.check.conftest import ModelServer
-from tests.check.shapes import FAULTS, HARMLESS
+from tests.check.shapes import DOUBTFUL, FAULTS, HARMLESS
 
 PATHS = ("notes/first.txt", "notes/second.txt")
 SYSTEM, TASK = (message.content for message in prompts.reading(*PATHS))
@@ -83,7 +83,7 @@ def ai_sdk(served, tmp_path_factory):
 
 
 def misread_by(client):
-    return [shape for shape in FAULTS if shape.misread_by == client]
+    return [shape for shape in (*FAULTS, *DOUBTFUL) if shape.misread_by == client]
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")

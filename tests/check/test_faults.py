@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from swarm.check.prompts import Quirk
+from swarm.check.prompts import OddTurn
 from swarm.errors import SwarmError
 from tests.support.server import Answer, chat_events, error_answer, json_answer
 
@@ -132,10 +132,10 @@ def roles(body):
 
 STRICT_TEMPLATES = {
     "a second system turn, a late system turn": lambda body: "system" in roles(body)[1:],
-    Quirk.LATE_SYSTEM: lambda body: ("assistant", "system") in pairwise(roles(body)),
-    Quirk.DEVELOPER: lambda body: "developer" in roles(body),
-    Quirk.TWO_USERS: lambda body: ("user", "user") in pairwise(roles(body)),
-    Quirk.USER_AFTER_RESULT: lambda body: ("tool", "user") in pairwise(roles(body)),
+    OddTurn.LATE_SYSTEM: lambda body: ("assistant", "system") in pairwise(roles(body)),
+    OddTurn.DEVELOPER: lambda body: "developer" in roles(body),
+    OddTurn.TWO_USERS: lambda body: ("user", "user") in pairwise(roles(body)),
+    OddTurn.USER_AFTER_RESULT: lambda body: ("tool", "user") in pairwise(roles(body)),
     "their combination": lambda body: tuple(roles(body)[:3]) == ("system", "system", "developer"),
 }
 
@@ -144,8 +144,8 @@ STRICT_TEMPLATES = {
     ("api", "status", "refused"),
     [
         *(("chat", 400, each) for each in STRICT_TEMPLATES),
-        ("chat", 500, Quirk.TWO_USERS),
-        ("responses", 400, Quirk.DEVELOPER),
+        ("chat", 500, OddTurn.TWO_USERS),
+        ("responses", 400, OddTurn.DEVELOPER),
     ],
 )
 async def test_a_strict_template_is_told_what_it_refuses(served, check, api, status, refused):

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from swarm.check.wording import headline
-from tests.support.server import Answer, error_answer
+from tests.support.server import Answer, error_answer, json_answer
 
 
 def skipped(result):
@@ -75,6 +75,12 @@ async def test_a_model_that_always_thinks_and_at_length(served, check):
 async def test_reasoning_that_is_dropped_by_design(served, check, reads, not_tested):
     served.replies_in, served.reads = "reasoning_content", reads
     assert skipped((await check())[0]) == not_tested
+
+
+async def test_a_release_that_is_newer_than_any_tested(served, check):
+    served.routes["/version"] = lambda body: json_answer({"version": "99.1.0"})
+    result, _ = await check()
+    assert (result.failures, [note[:25] for note in result.notes]) == ([], ["vLLM 99.1.0 is newer than"])
 
 
 async def test_a_refused_broken_call_is_a_warning(served, check):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.check.shapes import FAULTS, HARMLESS
+from tests.check.shapes import DOUBTFUL, FAULTS, HARMLESS
 
 APIS = ("chat", "responses", "messages")
 # The kinds that users report most. `--slow` runs all.
@@ -26,6 +26,14 @@ async def test_a_fault_on_the_only_api(served, check, shape):
     served.serve(shape.api)
     served.shape = shape
     assert {line.cause for line in (await check())[0].failures} == {"bad_reply_shape"}
+
+
+@pytest.mark.parametrize("shape", DOUBTFUL, ids=str)
+async def test_what_most_clients_cope_with_is_a_warning(served, check, shape):
+    served.serve(*APIS)
+    served.shape = shape
+    result, _ = await check()
+    assert (result.failures, ["Most clients cope" in note for note in result.notes]) == ([], [True])
 
 
 @pytest.mark.parametrize("shape", cases(HARMLESS, lambda shape: shape.name != "sound"))
