@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from swarm.repairs.cures import measured_cells
-
-WIRE = pd.read_csv(Path(__file__).parents[1] / "docs" / "findings" / "wire.csv")
+TABLES = Path(__file__).parents[1] / "docs" / "findings"
+WIRE = pd.read_csv(TABLES / "wire.csv")
 
 
 def test_a_dropped_call_and_a_real_stop_look_alike_when_not_streamed():
@@ -28,4 +27,4 @@ def test_long_runs_of_empty_deltas_come_only_with_raw_tokens():
 
 
 def test_the_cures_rest_on_five_runs_of_two_agents():
-    assert {cell.agents for cell in measured_cells()} == {5 * 2}
+    assert set(pd.read_csv(TABLES / "cures.csv").agents) == {5 * 2}

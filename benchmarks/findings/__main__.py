@@ -29,12 +29,12 @@ ON_REAL_WEIGHTS = (
     thinking.replay_formats,
     thinking.stop_chances,
     thinking.one_stream,
-    thinking.thinking_tables,
 )
+FROM_PARTIAL_RUNS = (cures.cures_table, thinking.thinking_tables)
 
 
 def main() -> None:
-    steps = {step.__name__: step for step in (*USUAL, *ON_REAL_WEIGHTS)}
+    steps = {step.__name__: step for step in (*USUAL, *ON_REAL_WEIGHTS, *FROM_PARTIAL_RUNS)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("steps", nargs="*", default=[step.__name__ for step in USUAL], help=", ".join(steps))
     parser.add_argument("--work", type=Path, default=Path("runs/findings"))

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import msgspec
 import pandas as pd
+from scipy.stats import binomtest, gmean
 
 from analysis.tables import load
-from swarm.repairs.cures import measured_cells
 
 _BLOCK = re.compile(r"(<!-- (?:cure )?table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 # What the page discusses, as (label, dialect, API, case). parity.csv has the rest.
@@ -34,6 +33,7 @@ _CURES = {
     "end-guard": "`swarm fix end-guard`",
     "retry": "Retrying in the proxy",
     "recover": "`swarm proxy --recover`",
+    "cure": "`swarm proxy`",
 }
 _FAULTS = {
     "stops-at-random": "Stop after `</think>`",
@@ -46,7 +46,8 @@ _FAULTS = {
 def filled_in(page: str, tables: Path) -> str:
     """The page, with each marked table computed afresh."""
     builders = {"wire": _wire, "client": _client, "load": _load, "parity": _parity}
-    builders |= {"cures": _cures, "costs": _costs, "client_cures": _client_cures, "real": _real, "end": _end_chance}
+    builders |= {"cures": _cures, "client_cures": _client_cures}
+    builders |= {"agents": _real_agents, "stop_cures": _stop_cures, "replay": _replay, "speed": _speed}
     return _BLOCK.sub(lambda block: block[1] + builders[block[2]](tables) + block[3], page)
 
 
@@ -76,18 +77,13 @@ def _client(tables: Path) -> str:
 
 
 def _cures(tables: Path) -> str:
-    stops = {(cell.fix, cell.behaviour): f"{cell.think_only}/{cell.first_attempts}" for cell in measured_cells()}
-    rows = [[label, *(stops[fix, fault] for fault in _FAULTS)] for fix, label in _CURES.items()]
-    return _markdown(["Cure", *_FAULTS.values()], rows)
-
-
-def _costs(tables: Path) -> str:
-    """The times are left out, since they are mostly noise."""
-    stops = pd.DataFrame(map(msgspec.structs.asdict, measured_cells())).query("cause.str.startswith('eos')")
-    extra = stops.groupby("fix").extra_tokens.agg(["min", "max"]).loc[["none", "retry", "recover", "end-guard"]]
-    return _markdown(
-        ["Cure", "Extra tokens"], [[_CURES[fix], f"{low:.0%} to {high:.0%}"] for fix, low, high in extra.itertuples()]
-    )
+    """The costs are means over the three real stops."""
+    cells, rows = pd.read_csv(tables / "cures.csv").set_index(["fix", "behaviour"]), []
+    for fix in filter(cells.index.unique("fix").__contains__, _CURES):
+        own = cells.loc[fix].loc[list(_FAULTS)]
+        stops, costs = own.think_only.astype(str) + "/" + own.first_attempts.astype(str), own.iloc[:3]
+        rows.append([_CURES[fix], *stops, f"{costs.extra_tokens.mean():.0%}", f"{costs.extra_ms.mean():.0f}"])
+    return _markdown(["Cure", *_FAULTS.values(), "Extra tokens", "Extra ms a step"], rows)
 
 
 def _client_cures(tables: Path) -> str:
@@ -96,22 +92,48 @@ def _client_cures(tables: Path) -> str:
     return _markdown(["Cure", "Think-only stops"], rows)
 
 
-def _real(tables: Path) -> str:
-    kinds = pd.read_csv(tables / "weights.csv").groupby(["thinking", "symptom", "cause"])
-    rows = [
-        [thinking.capitalize(), f"`{symptom}`", f"`{cause}`", len(attempts), (attempts.calls > 0).sum()]
-        for (thinking, symptom, cause), attempts in kinds
-    ]
-    return _markdown(["Thinking", "Symptom", "Cause", "Attempts", "With a call"], rows)
+def _real_agents(tables: Path) -> str:
+    agents, faults, rows = pd.read_csv(tables / "real-agents.csv"), pd.read_csv(tables / "real-faults.csv"), []
+    tokens = faults.query("side == 'sent'").groupby("arm").tokens.sum()
+    for arm, own in agents.groupby("arm", sort=False):
+        low, high = binomtest(own.solved.sum(), len(own)).proportion_ci()
+        sides = (faults[(faults.arm == arm) & (faults.side == side)] for side in ("sent", "delivered"))
+        faulty = [f"{side.replies[side.symptom != 'ok'].sum()}/{side.replies.sum()}" for side in sides]
+        solved, lost = (
+            f"{own.solved.sum()}/{len(own)} ({low:.0%}-{high:.0%})",
+            ~own.completed & (own.last_symptom != "ok"),
+        )
+        costs = [f"{tokens[arm] / tokens['no proxy'] - 1:+.0%}", f"{own.seconds.sum() / own.steps.sum():.0f}"]
+        rows.append([arm, solved, *faulty, lost.sum(), *costs])
+    return _markdown(["Arm", "Solved", "Faults sent", "Delivered", "Lost on a fault", "Tokens", "Seconds a step"], rows)
 
 
-def _end_chance(tables: Path) -> str:
+def _stop_cures(tables: Path) -> str:
     rows = [
-        [form.capitalize(), "no" if found.same_prompt.all() else "yes", *map("{:.1e}".format, found.chance)]
-        for form, found in pd.read_csv(tables / "end-chance.csv").groupby("form", sort=False)
+        [stop.capitalize(), cure, len(tries), tries.sound.sum(), tries.solved.sum(), f"{tries.tokens.mean():.0f}"]
+        for (stop, cure), tries in pd.read_csv(tables / "stop-cures.csv").groupby(["stop", "cure"])
     ]
-    contexts = [f"Context {number}" for number in range(1, len(rows[0]) - 1)]
-    return _markdown(["The earlier turn", "Prompt changed", *contexts], rows)
+    return _markdown(["Forced stop", "Cure", "Tries", "Sound", "Solved", "Mean tokens"], rows)
+
+
+def _replay(tables: Path) -> str:
+    """Arms that do not change the prompt are left out. Each ratio is to the same context's baseline."""
+    chances = pd.read_csv(tables / "stop-chances.csv")
+    baseline, rows = chances.query("arm == 'baseline'").set_index("context").chance, []
+    for arm, own in chances.groupby("arm", sort=False):
+        if own.prompt_changed.any() or arm == "baseline" or arm.startswith("one stream"):
+            ratios = own.set_index("context").chance / baseline[own.context]
+            span = f"{own.chance.min():.0e} to {own.chance.max():.0e}"
+            rows.append([arm.capitalize(), len(own), span, f"{gmean(ratios):,.2f}", (ratios > 1).sum()])
+    return _markdown(["Arm", "Contexts", "Chance of a stop", "Times the baseline", "Higher in"], rows)
+
+
+def _speed(tables: Path) -> str:
+    rows = [
+        [f"`{row.model}`", row.plain, row.packed, f"{row.packed / row.plain:.1f}"]
+        for row in pd.read_csv(tables / "weights-speed.csv").itertuples()
+    ]
+    return _markdown(["Model", "torch's own", "The lab's", "Ratio"], rows)
 
 
 def _load(tables: Path) -> str:
