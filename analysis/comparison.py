@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from itertools import starmap
+from math import log10
+from statistics import fmean
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -15,13 +18,17 @@ from analysis.design import (
     interaction_questions,
     main_effect_questions,
 )
-from swarm.stats.paired import Estimate, Unit, holm, paired_estimate
+from swarm.stats.paired import Estimate, Unit, holm, paired_estimate, sign_flip_estimate
 from swarm.stats.rates import Count, clustered_interval, mean_rate, total
 from swarm.stats.sign_flip import smallest_p
 
-Counts = Mapping[tuple[int, str], Count]
-"""By block and arm. A run without requests has no entry."""
+Value = TypeVar("Value")
+Run = tuple[int, str]
+"""Its block and arm."""
+Counts = Mapping[Run, Count]
+"""A run without requests has no entry."""
 Decision = Literal["differs", "equivalent", "inconclusive"]
+_LEAST_CHANCE = 1e-12
 
 
 class Rate(msgspec.Struct, frozen=True):
@@ -85,13 +92,26 @@ def arm_rates(design: Design, counts: Counts) -> list[Rate]:
 
 def answer(questions: Sequence[Question], design: Design, counts: Counts) -> list[Contrast]:
     """One family of contrasts. A question without data is left out of the result, but not of the correction."""
-    units = [_units(question, design, counts) for question in questions]
+    units = [list(starmap(Unit, _units(question, design, counts))) for question in questions]
     estimates = [_estimate(question, found, design) for question, found in zip(questions, units, strict=True)]
-    family = [index for index, question in enumerate(questions) if not question.is_inert]
+    return _family(questions, estimates, list(map(len, units)), design)
+
+
+def compare_chances(design: Design, chances: Mapping[Run, float], checks: Mapping[str, Check]) -> list[Contrast]:
+    """Each arm against the baseline. Chances span many powers of ten, so a difference is the log10 of their ratio."""
+    logs = {run: log10(max(chance, _LEAST_CHANCE)) for run, chance in chances.items()}
+    questions = arm_questions(design, checks)
+    steps = [[fmean(arm) - fmean(baseline) for baseline, arm in _units(each, design, logs)] for each in questions]
+    estimates = [sign_flip_estimate(found, design.alpha, bound=-log10(_LEAST_CHANCE)) for found in steps]
+    return _family(questions, estimates, list(map(len, steps)), design)
+
+
+def _family(asked: Sequence[Question], estimates: list[Estimate], units: list[int], design: Design) -> list[Contrast]:
+    family = [index for index, question in enumerate(asked) if not question.is_inert]
     adjusted = dict(zip(family, holm([estimates[index].p for index in family]), strict=True))
     return [
-        _contrast(question, estimates[index], adjusted.get(index, 1.0), len(units[index]), design)
-        for index, question in enumerate(questions)
+        _contrast(question, estimates[index], adjusted.get(index, 1.0), units[index], design)
+        for index, question in enumerate(asked)
         if units[index]
     ]
 
@@ -118,8 +138,8 @@ def _rate(arm: str, groups: Sequence[Sequence[Count]], alpha: float) -> Rate:
     return Rate(arm, mean_rate(runs), (low, high), *total(runs), len(runs))
 
 
-def _units(question: Question, design: Design, counts: Counts) -> list[Unit]:
-    """In the order in which they ran, from the blocks that hold every arm of the question."""
+def _units(question: Question, design: Design, counts: Mapping[Run, Value]) -> list[list[list[Value]]]:
+    """Both sides of each unit, in the order in which they ran, from the blocks that hold all the arms needed."""
     baselines, arms = ([arm.name for arm in side] for side in zip(*question.pairs, strict=True))
     grouped = question.unit == "group"
     blocks: dict[int, list[int]] = defaultdict(list)
@@ -127,7 +147,7 @@ def _units(question: Question, design: Design, counts: Counts) -> list[Unit]:
         if all((block, name) in counts for name in baselines + arms):
             blocks[design.group_of(block) if grouped else block].append(block)
     return [
-        Unit(*([counts[block, name] for block in members for name in side] for side in (baselines, arms)))
+        [[counts[block, name] for block in members for name in side] for side in (baselines, arms)]
         for members in blocks.values()
     ]
 

@@ -68,6 +68,8 @@ class FinishedRun(msgspec.Struct, frozen=True, tag="run"):
     engine_version: str | None = None
     load: Load | None = None
     seconds: float = 0.0
+    stop_chance: float | None = None
+    """The mean exact chance of an end right after the thinking, where the plan asks for it."""
 
 
 class InfrastructureFailure(msgspec.Struct, frozen=True, kw_only=True, tag="infrastructure"):

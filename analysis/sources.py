@@ -42,6 +42,7 @@ def open_study(path: Path, decoder: Decoder | None = None) -> Study:
         for run in folder.runs.values():
             tally = _add(study, _open_finished_run(path, run), run.block, run.arm, decoder).tally
             tally.engine_version, tally.server_load = run.engine_version or tally.engine_version, run.load
+            tally.stop_chance = run.stop_chance
     return study
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import msgspec
 
-from analysis.comparison import Comparison, Contrast, compare_counts
+from analysis.comparison import Comparison, Contrast, compare_chances, compare_counts
 from analysis.design import Check, Design
 from analysis.experiment_folder import ExperimentFolder
 from analysis.tally import (
@@ -88,6 +88,10 @@ class Study:
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
         return {name: self.compare(outcome) for name, outcome in OUTCOMES.items()}
+
+    def chance_contrasts(self) -> list[Contrast]:
+        chances = {(run.block, run.arm): run.stop_chance for run in self.runs if run.stop_chance is not None}
+        return compare_chances(self.design, chances, self.checks())
 
     def deciding_contrasts(self, outcome: str) -> dict[str, Contrast]:
         """The one family on which the verdict rests, by arm."""

@@ -82,6 +82,7 @@ class RunFacts(msgspec.Struct, kw_only=True):
     agent_seconds: float | None = None
     """From each agent's first request to its last reply, summed over the agents."""
     engine_version: str | None = None
+    stop_chance: float | None = None
 
 
 class RunTally(RunFacts, kw_only=True):

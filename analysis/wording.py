@@ -51,6 +51,12 @@ def contrast_tables(comparison: Comparison) -> list[Table]:
     return [Table(title, [first, *columns], _rows(found)) for title, first, found in families if found]
 
 
+def ratio_cells(contrast: Contrast) -> list[str]:
+    """For a contrast of logarithms."""
+    ratio, low, high = (f"{10**value:.3g}" for value in (contrast.difference, *contrast.interval))
+    return [ratio, f"{low} to {high}", p_value(contrast.p_adjusted), decision(contrast)]
+
+
 def contrast_notes(comparison: Comparison) -> list[str]:
     """Contrasts with the same note share a line."""
     arms: dict[str, list[str]] = {}

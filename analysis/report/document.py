@@ -102,6 +102,7 @@ class Document:
         yield bullets([*findings.repairs, *findings.caveats])
         for name in _weighed_outcomes(findings):
             yield from self._outcome(name)
+        yield self._table(_chances(findings))
         yield "### Causes"
         yield self._table(_causes(findings))
         yield self._plot("causes")
@@ -193,6 +194,14 @@ def _causes(findings: Findings) -> Table:
     ]
     title = "What agents were delivered" if findings.kind == "experiment" else "What the server sent"
     return Table(f"{title}, retries included", ["Symptom", "Cause", *columns], rows)
+
+
+def _chances(findings: Findings) -> Table:
+    ratios = {contrast.arm: wording.ratio_cells(contrast) for contrast in findings.stop_chance}
+    measured = (arm for arm in findings.arms if arm.stop_chance is not None)
+    rows: list[Row] = [[arm.name, f"{arm.stop_chance:.2g}", *ratios.get(arm.name, ["-"] * 4)] for arm in measured]
+    columns = ["Arm", "Mean chance", "Times the baseline's", "Interval", "Holm p", "Verdict"]
+    return Table("The exact chance that the model ends its turn right after its thinking", columns, rows)
 
 
 def _suspicions(arms: list[ArmSummary]) -> Table:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from analysis.comparison import Comparison
+from analysis.comparison import Comparison, Contrast
 from analysis.experiment_folder import InfrastructureFailure
 from analysis.provenance import publishable
 from analysis.report import reasons
@@ -51,6 +51,7 @@ class ArmSummary(msgspec.Struct, frozen=True, kw_only=True):
     tokens_per_step: float | None = None
     """Generated for one turn of an agent, its retries included."""
     seconds_per_step: float | None = None
+    stop_chance: float | None = None
 
 
 class ReplayFindings(msgspec.Struct, frozen=True):
@@ -94,6 +95,8 @@ class Findings(Fault, frozen=True, kw_only=True):
     caveats: list[str]
     command: str
     outcomes: dict[str, Comparison]
+    stop_chance: list[Contrast]
+    """Each difference is the log10 of an arm's chance over the baseline's."""
     arms: list[ArmSummary]
     example: Example | None
     infrastructure_failures: list[InfrastructureFailure]
@@ -129,6 +132,7 @@ def find(study: Study) -> Findings:
         caveats=study.caveats(),
         command=study.command,
         outcomes=study.comparisons,
+        stop_chance=study.chance_contrasts(),
         arms=list(_summaries(study)),
         example=min(examples, key=lambda example: example.cause, default=None),
         infrastructure_failures=study.experiment.failures if study.experiment else [],
@@ -160,6 +164,7 @@ def _summaries(study: Study) -> Iterator[ArmSummary]:
         fates = count_by(runs, lambda kind: (kind.symptom, kind.cause, kind.fate))
         suspected = count_by(runs, lambda kind: kind.suspicions).elements()
         loads = [run.server_load for run in runs if run.server_load]
+        chances = [run.stop_chance for run in runs if run.stop_chance is not None]
         before, after = checks.get(study.design.baseline.name), checks.get(name)
         request_changed, prompt_changed = after.changes_from(before) if before and after else (None, None)
         yield ArmSummary(
@@ -177,6 +182,7 @@ def _summaries(study: Study) -> Iterator[ArmSummary]:
             peak_waiting=max((load.peak_waiting for load in loads), default=None),
             tokens_per_step=_per_step([run.generated_tokens for run in runs], runs),
             seconds_per_step=_per_step([run.agent_seconds for run in runs], runs),
+            stop_chance=fmean(chances) if chances else None,
         )
 
 

@@ -27,7 +27,7 @@ from swarm.record.types import LAB_MODEL_PREFIX
 from swarm.validation import convert, suggest
 
 MAX_ARMS = 128
-_TOP_LEVEL_KEYS = ("blocks", "blocks_per_group", "design", "alpha", "margin", "early_stop", "description", "traffic")
+_DESIGN_KEYS = ("blocks", "blocks_per_group", "design", "alpha", "margin", "early_stop")
 _LAB_KEYS = ("weights", "tool_parser", "reasoning_parser", "parser_plugin")
 DEFAULT = "default"
 """TOML has no null. This level leaves a setting to its default."""
@@ -127,7 +127,7 @@ def label(level: Any) -> str:
 
 def _check_keys(table: dict[str, Any], where: str) -> None:
     for key in table:
-        if key in _TOP_LEVEL_KEYS:
+        if key in (*_DESIGN_KEYS, "description", "traffic", "stop_chance"):
             raise UsageError(f"`{key}` belongs at the top of the plan, above {where} and every other table.")
         if key not in SETTINGS:
             raise UsageError(f"unknown key `{key}` in {where}. {suggest(key, SETTINGS)}")

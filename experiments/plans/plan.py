@@ -45,6 +45,8 @@ class PlanFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     alpha: Annotated[float, Meta(gt=0, lt=0.5)] = DEFAULT_ALPHA
     margin: Annotated[float, Meta(gt=0, lt=1)] = DEFAULT_MARGIN
     early_stop: bool = False
+    stop_chance: bool = False
+    """After each run, ask the engine for the exact chance of a stop after each reply's thinking."""
     traffic: Annotated[str, Meta(min_length=1)] | None = None
     """A record whose requests are sent in place of the swarm's own tasks."""
     labs_at_once: Annotated[int, Meta(ge=1)] = 4
@@ -107,6 +109,8 @@ def load_plan(source: str, overrides: Overrides | None = None) -> Plan:
     if misplaced := next((key for key in document if key in SETTINGS), None):
         raise UsageError(f"{source}: `{misplaced}` belongs under [baseline] or [factors].")
     file = convert(document, PlanFile, source)
+    if file.stop_chance and file.early_stop:
+        raise UsageError(f"{source}: the test of `stop_chance` needs all its blocks, so leave out `early_stop`.")
     try:
         engines = read_engines(file.engines, path.parent)
         workload = Workload(path.parent / Path(file.traffic).expanduser()) if file.traffic else None

@@ -9,6 +9,8 @@ from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from analysis.experiment_folder import ExperimentFolder, FinishedRun, InfrastructureFailure, Manifest, write_experiment
 from analysis.sources import EarlyStop
 from experiments.plans.plan import Plan
@@ -16,7 +18,7 @@ from experiments.runner.manipulation import telling_requests
 from experiments.runner.pool import EnginePool, EngineSlots, forecast_gpu_hours, schedule_on
 from experiments.runner.preparation import is_finished, prepare, provision
 from experiments.runner.schedule import Trial, recorded_requests
-from experiments.runner.trial import check_trial, run_trial
+from experiments.runner.trial import check_trial, measure_stop_chance, run_trial
 from swarm import eventloop
 from swarm.diagnose import Summary
 from swarm.engines import Engine, EngineError
@@ -130,6 +132,10 @@ class Experiment:
             self.folder.record(eventloop.run(check_trial(trial, engine, self._telling)))
         name = self.folder.new_run_folder(trial.block, trial.arm.name)
         run, summary = eventloop.run(run_trial(trial, engine, self.folder.path, name, self._listener.attempted))
+        if self._plan.file.stop_chance:
+            run = replace(run, stop_chance=eventloop.run(measure_stop_chance(trial, engine, self.folder.path / name)))
+            if run.stop_chance is None:
+                self._listener.tell(f"No chance of a stop in {trial}: no reply has the raw tokens of closed thinking.")
         self.folder.record(run)
         self._listener.finished(run, summary)
         runs, starts = self.folder.runs.values(), self._pool.start_seconds

@@ -25,12 +25,13 @@ from swarm.agents.launcher import Target, run_swarm
 from swarm.agents.load import LoadMonitor
 from swarm.agents.observer import Observer
 from swarm.agents.settings import RunSettings
+from swarm.agents.stop_chance import mean_stop_chance
 from swarm.diagnose import INFRASTRUCTURE, JudgedAttempt, Summary
 from swarm.engines import Engine, LabEngine
 from swarm.engines.backends import BACKENDS
 from swarm.errors import SwarmError
 from swarm.proxy.server import serve_proxy
-from swarm.record import AgentOutcome
+from swarm.record import AgentOutcome, open_run
 from swarm.replay.traffic import RecordedRequest
 from swarm.session import open_session
 from swarm.wire import Endpoint
@@ -94,6 +95,11 @@ async def _send_traffic(
     if (lost := summary.causes["transport"]) > _MOST_LOST * summary.attempts:
         raise SwarmError(f"{lost} of {summary.attempts} requests got no answer from the server.")
     return summary
+
+
+async def measure_stop_chance(trial: Trial, engine: Engine, folder: Path) -> float | None:
+    async with Client(_replica(trial, engine)) as client:
+        return await mean_stop_chance(client, open_run(folder))
 
 
 def _replica(trial: Trial, engine: Engine) -> Endpoint:

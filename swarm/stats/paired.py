@@ -50,6 +50,12 @@ def paired_estimate(units: Sequence[Unit], alpha: float, *, anytime: bool = Fals
     return Estimate(difference, (wide_low, min(wide_high, -nearest)), p)
 
 
+def sign_flip_estimate(differences: Sequence[float], alpha: float, bound: float) -> Estimate:
+    """For paired measurements that are no counts, and whose difference cannot pass `bound`."""
+    low, high = sign_flip_interval(differences, alpha)
+    return Estimate(fmean(differences or [0]), (max(low, -bound), min(high, bound)), sign_flip_p(differences))
+
+
 def _sampling_reach(units: Sequence[Unit], alpha: float) -> tuple[float, float]:
     """How far below and above the estimate the two sides' own intervals reach, combined as by Newcombe (1998)."""
     arm_down, arm_up = _reach([run for unit in units for run in unit.arm], alpha)

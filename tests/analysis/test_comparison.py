@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from analysis.comparison import compare_counts, reason_to_stop
+from analysis.comparison import compare_chances, compare_counts, reason_to_stop
 from analysis.design import Check
 from analysis.experiment_folder import read_experiment
 from analysis.power import plan_power
@@ -117,6 +117,16 @@ def test_a_plan_needs_exactly_the_blocks_that_it_says(arms, needed):
         assert power.blocks_needed == needed
         assert power.can_reach_significance == (best.verdict == "differs") == (blocks == needed)
         assert any("never reach significance" in line for line in power.warnings) == (blocks < needed)
+
+
+def test_chances_are_compared_as_ratios_within_blocks():
+    design = one_at_a_time([IDS, ENGINE], blocks=8)
+    times = dict(zip((arm.name for arm in design.arms), (1, 0.01, 1), strict=True))
+    chances = {(block, arm): 10.0**-block * times[arm] / 10 for block in range(8) for arm in times}
+    ids, engine = compare_chances(design, chances, {})
+    assert (ids.difference, ids.p, ids.verdict) == (pytest.approx(-2), 2 / 2**8, "differs")
+    assert (engine.difference, engine.verdict) == (0, "equivalent")
+    assert compare_chances(design, {}, {}) == []
 
 
 def test_too_few_engine_swaps_are_warned_of():

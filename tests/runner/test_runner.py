@@ -3,6 +3,7 @@ import json
 import pytest
 
 from analysis.sources import open_study
+from analysis.tables import load
 from experiments.plans.plan import load_plan
 from experiments.runner.runner import TRIES, run_experiment
 from swarm.errors import SwarmError
@@ -146,3 +147,11 @@ fix = ["none", "proxy"]"""
     assert folder.checks["fix=proxy"].prompt_digest != folder.checks["baseline"].prompt_digest
     assert folder.manifest.design.baseline.scripted
     assert max(each.load.peak_running for each in folder.runs.values() if each.load) in (1, 2)
+
+
+@pytest.mark.engine
+def test_a_plan_can_ask_for_the_exact_chance_of_a_stop(run, lab):
+    engine = lab(script=LabScript(behaviour="stops-at-random", rate=0.3, step_ms=1))
+    results = load(run(engine.url, top="blocks = 1\nstop_chance = true").folder.path)
+    assert list(results.runs().stop_chance) == pytest.approx([0.3, 0.3], abs=0.01)
+    assert "| ids=kimi | 0.3 | 1 |" in results.markdown()

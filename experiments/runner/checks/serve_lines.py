@@ -36,7 +36,7 @@ def check_serve_lines(group: ManagedEngines, timeout: float) -> Iterator[CheckRe
     # The lab's environment holds the same wheel as the one for GPUs.
     lab = Environment.of(spec.version, backend=backend)
     python = own or (lab.python if lab.is_whole and not spec.executable else None)
-    later = " It is checked after the install, before any weights are fetched." * (isinstance(spec, GpuEngine))
+    later = " It is checked after the install, before any weights are fetched." if isinstance(spec, GpuEngine) else ""
     if python is None:
         reason = "has no Python beside it to ask." if spec.executable else f"is not installed yet.{later}"
         yield warning(_TOPIC, f"{spec.label} {reason}").about(*group)
