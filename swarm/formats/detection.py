@@ -1,6 +1,7 @@
 """Recognise a family without guessing. Many share their end token and their think markers, so those prove none."""
 
 import re
+from functools import lru_cache
 
 from swarm.formats.format import Format
 from swarm.formats.generation import RawCall
@@ -12,11 +13,12 @@ from swarm.wire import parse_arguments
 
 _LAST_CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,60}>\Z")
 _TAIL_LENGTH = 64
+_LONGEST_NAME = 256
 
 
 def detect_format(model: str | None, generated: str | None = None) -> Format | None:
     """The family that the model's name gives and its output does not contradict, or that its output alone proves."""
-    named = _by_name(model or "")
+    named = _by_name((model or "")[:_LONGEST_NAME])
     if generated is None:
         return next(iter(named), None)
     plain = without_quotes(generated)
@@ -33,12 +35,13 @@ def detect_format(model: str | None, generated: str | None = None) -> Format | N
     return next((format for format in FORMATS.values() if _wrote_these_calls(format, generated, plain)), None)
 
 
+@lru_cache(maxsize=256)
 def _by_name(model: str) -> list[Format]:
     """Of `moonshotai/Kimi-K3`, the later part is the more exact."""
     fits = [
         (found.end(), format)
         for format in FORMATS.values()
-        if format.model_pattern and (found := re.search(format.model_pattern, model[:256], re.IGNORECASE))
+        if format.model_pattern and (found := re.search(format.model_pattern, model, re.IGNORECASE))
     ]
     return [format for _, format in sorted(fits, key=lambda fit: -fit[0])]
 

@@ -46,13 +46,13 @@ def own_cache(request, tmp_path, monkeypatch):
 
 @pytest.fixture
 def weights(tmp_path):
-    # Ollama does not show its template in Jinja, so the name must tell the family.
     return tiny.write_model(tmp_path / "qwen3 tiny.gguf", tiny.STOPS_AFTER_THINKING)
 
 
 @real
 @pytest.mark.parametrize("name", ENGINES)
-def test_a_run_proves_the_cause(name, weights, tmp_path):
+def test_a_run_proves_the_cause_for_a_model_whose_name_tells_nothing(name, tmp_path):
+    weights = tiny.write_model(tmp_path / "acme.gguf", tiny.STOPS_AFTER_THINKING)
     small = ("--agents", 1, "--prefix-tokens", 0, "--attempts", 1, "--server-flags", ONE_THREAD[name])
     result = swarm_json("run", "--engine", name, "--weights", weights, *small, "--out", tmp_path / "run")
     assert result["causes"] == {"eos_after_think": result["attempts"]}
@@ -71,7 +71,7 @@ async def test_a_check_and_the_proxy_prove_the_cause(name, weights, tmp_path):
     with start_engine(spec) as engine:
         result = json.loads(swarm("check", engine.url, "--max-tokens", 32, "--json", cwd=tmp_path).stdout)
         async with (
-            serve_proxy(Endpoint(engine.url, None), ProxySettings(), tmp_path / "recording") as proxy,
+            serve_proxy(Endpoint(engine.url, None), ProxySettings(replays=3), tmp_path / "recording") as proxy,
             Client(Endpoint(proxy.url, None)) as client,
         ):
             await client.send("chat", encode({"model": engine.model, **STREAM}))
