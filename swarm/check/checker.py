@@ -1,24 +1,19 @@
 """Check a server, from the first request to the result."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from swarm.check.budget import BatchingExaminer, MeteredClient
+from swarm.check.findings import Findings, may_be_parsers
 from swarm.check.grading import grade
 from swarm.check.lines import BURST_SIZE, LINES
-from swarm.check.probe import REFUSALS, Grade, SentProbe
+from swarm.check.probe import REFUSALS, SentProbe
 from swarm.check.prober import Prober
-from swarm.check.reproducers import save_reproducer
-from swarm.check.result import CHECK_CAUSES, CheckedServer, CheckLine, ReplyCount, ServerCheck
+from swarm.check.result import CheckedServer, CheckLine, ReplyCount, ServerCheck
 from swarm.check.suite import Suite
-from swarm.diagnose import CAUSES, Culprit, Deployment, Remedy, remedy_for
-from swarm.diagnose.remedies import filled_in
-from swarm.diagnose.vocabulary import ISOLATE_COMMAND
 from swarm.engines.backends import newer_than_tested
 from swarm.engines.parser_advice import ParserAdvice, parser_advice
 from swarm.errors import SwarmError
-from swarm.importers.capture import REQUEST_FILE
 from swarm.record import SCRIPTED_NOTICE
 from swarm.record.types import LAB_MODEL_PREFIX
 from swarm.session import Session, SessionSettings, Target, open_session
@@ -29,8 +24,6 @@ from swarm.wire.apis import AGENT_APIS, AgentApi
 DEFAULT_TIMEOUT, DEFAULT_MAX_TOKENS = 300.0, 4096
 # The tokens of all replies, the ends of their prompts, and at first a separator for both.
 _DECODINGS = 3
-_ORDINARY_LINES = ("answer", "call", "two_calls", "long_arguments", "non_ascii_arguments", "native_ids")
-_MAY_PROVOKE = Remedy("No ordinary history failed, so this one may provoke the stop.", (ISOLATE_COMMAND,))
 _NO_TOKENS = (
     "The server gave no raw tokens, so a cause may stay unknown, and a lost call may pass as the model's choice."
 )
@@ -61,9 +54,9 @@ async def check_server(
         await _send_probes(suite, opening)
     grades = {name: suite.lines[name]() for name in LINES if name in suite.lines}
     server = _describe(session, prober, api)
-    deployment = Deployment(engine=server.engine, endpoint=str(target.endpoint))
     advice = parser_advice((sent.judged for sent in prober.sent), prober.format, server.engine, server.version)
-    lines = [_line(name, grades, out / name, deployment, advice) for name in grades]
+    findings = Findings(grades, target.endpoint, server.engine, advice)
+    lines = [findings.line(name, out) for name in grades]
     return ServerCheck(
         requests=client.requests,
         checks=lines,
@@ -134,7 +127,7 @@ def _describe(session: Session, prober: Prober, first: AgentApi) -> CheckedServe
 
 
 def _notes(server: CheckedServer, lines: list[CheckLine], advice: ParserAdvice | None) -> Iterator[str]:
-    if advice and not any(_may_be_parsers(line.cause) for line in lines):
+    if advice and not any(may_be_parsers(line.cause) for line in lines):
         yield advice.text
     yield from dict.fromkeys(line.warning for line in lines if line.warning)
     if newer := newer_than_tested(server.engine or "", server.version):
@@ -143,45 +136,6 @@ def _notes(server: CheckedServer, lines: list[CheckLine], advice: ParserAdvice |
         yield SCRIPTED_NOTICE
     if not (server.raw_tokens and server.format):
         yield _NO_FORMAT if server.raw_tokens else _NO_TOKENS
-
-
-def _line(
-    name: str, grades: dict[str, Grade], folder: Path, deployment: Deployment, advice: ParserAdvice | None
-) -> CheckLine:
-    found = grades[name]
-    line = CheckLine(
-        name=name,
-        result=found.result,
-        cause=found.cause,
-        title=LINES[name].title,
-        detail=found.detail,
-        evidence=found.evidence,
-        warning=found.warning,
-    )
-    if found.result == "fail":
-        save_reproducer(folder, found.shown_by, at_once=BURST_SIZE if name == "burst" else 1)
-        line.api, line.reproducer = found.shown_by[0].api.name, str(folder)
-        deployment = replace(deployment, record=str(folder / REQUEST_FILE))
-        if advice and _may_be_parsers(found.cause):
-            # The exact flags take the place of the engine's general advice.
-            line.remedy = _remedy(name, grades, replace(deployment, engine=None)) + Remedy(advice.text)
-        else:
-            line.remedy = _remedy(name, grades, deployment)
-    return line
-
-
-def _may_be_parsers(cause: str) -> bool:
-    return CHECK_CAUSES[cause].culprit in (Culprit.PARSER, Culprit.UNPROVEN)
-
-
-def _remedy(name: str, grades: dict[str, Grade], deployment: Deployment) -> Remedy:
-    cause, if_provoked = grades[name].cause, LINES[name].if_provoked
-    if cause not in CAUSES:
-        return filled_in(CHECK_CAUSES[cause].remedy, deployment)
-    is_stop = CAUSES[cause].culprit in (Culprit.MODEL, Culprit.UNPROVEN)
-    if is_stop and if_provoked and all(grades[ordinary].result != "fail" for ordinary in _ORDINARY_LINES):
-        return filled_in(if_provoked + _MAY_PROVOKE, deployment)
-    return remedy_for(cause, deployment)
 
 
 def _count(sent: Iterable[SentProbe]) -> ReplyCount:

@@ -134,16 +134,22 @@ class Suite:
             self.lines |= dict.fromkeys((*_ID_REWRITES, "broken_call"), lambda: _NO_FOLLOW_UP)
             await asyncio.gather(self._explain_refusal(first), self._try_odd_turns())
             return
-        broken = prompts.after_broken_call(self.prober.native_id(self.api), self.prober.reasoning_field(self.api))
-        after_broken, *_ = await asyncio.gather(
-            self._send(PlannedProbe(broken, grading.any_reply)),
+        await asyncio.gather(
+            self._try_broken_call(),
             self._try_odd_turns(),
             *(
                 self._try(name, *(PlannedProbe(self._trail(run=run), grading.a_call, ids=ids) for run in (2, 3)))
                 for name, ids in _ID_REWRITES.items()
             ),
         )
-        self.lines["broken_call"] = partial(comparisons.broken_call_in_history, after_broken)
+
+    async def _try_broken_call(self) -> None:
+        if self.api is MESSAGES:
+            self.lines["broken_call"] = lambda: Grade("skipped", "this API cannot carry one")
+            return
+        history = prompts.after_broken_call(self.prober.native_id(self.api), self.prober.reasoning_field(self.api))
+        sent = await self._send(PlannedProbe(history, grading.any_reply))
+        self.lines["broken_call"] = partial(comparisons.broken_call_in_history, sent)
 
     async def _explain_refusal(self, follow_up: Outcome) -> None:
         """Find the part of an ordinary follow-up without which the server takes it."""

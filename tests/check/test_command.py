@@ -19,6 +19,7 @@ def test_the_screen_leads_to_a_reproducer_that_runs(served, tmp_path):
     served.requests.clear()
     subprocess.run(f"{repeat} 1", shell=True, cwd=tmp_path, check=True, env=os.environ | {"no_proxy": "*"})
     (saved,) = tmp_path.glob("runs/*/two_calls")
+    assert "notes/second.txt" in (saved / "reply.md").read_text().partition("The client received")[0]
     assert served.bodies == [json.loads((saved / "request.json").read_text())]
     assert (saved / "replies/1/response.sse").read_bytes() == (saved / "response.sse").read_bytes()
 
@@ -46,6 +47,7 @@ def test_markdown_holds_nothing_private(served, tmp_path):
     assert "| Long arguments | FAIL | transport: HTTP 500 |" in done.stdout
     assert '"model": "kimi-k2"' in done.stdout
     assert not any(KEY in path.read_text() for path in tmp_path.rglob("*.*"))
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
 
 
 def test_a_server_that_is_down_is_exit_1(served):

@@ -1,0 +1,66 @@
+"""From grades to the lines of the result, each failure with its remedy and its reproducer."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from swarm.check.lines import BURST_SIZE, LINES
+from swarm.check.probe import Grade
+from swarm.check.reproducers import save_reproducer
+from swarm.check.result import CHECK_CAUSES, CheckLine
+from swarm.diagnose import CAUSES, Culprit, Deployment, Remedy, remedy_for
+from swarm.diagnose.remedies import filled_in
+from swarm.diagnose.vocabulary import ISOLATE_COMMAND
+from swarm.engines.parser_advice import ParserAdvice
+from swarm.importers.capture import REQUEST_FILE
+from swarm.wire import Endpoint
+from swarm.wire.redaction import redact_text
+
+_ORDINARY_LINES = ("answer", "call", "two_calls", "long_arguments", "non_ascii_arguments", "native_ids")
+_MAY_PROVOKE = Remedy("No ordinary history failed, so this one may provoke the stop.", (ISOLATE_COMMAND,))
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The grade of each line, and what is known of the server."""
+
+    grades: dict[str, Grade]
+    endpoint: Endpoint
+    engine: str | None
+    advice: ParserAdvice | None
+
+    def line(self, name: str, out: Path) -> CheckLine:
+        """A failed line gets a remedy, and a reproducer in `out`."""
+        found, secrets = self.grades[name], self.endpoint.secrets
+        line = CheckLine(
+            name=name,
+            result=found.result,
+            cause=found.cause,
+            title=LINES[name].title,
+            detail=found.detail,
+            evidence=redact_text(found.evidence, secrets, is_error=True),
+            warning=found.warning,
+        )
+        if found.result == "fail":
+            save_reproducer(out / name, found.shown_by, BURST_SIZE if name == "burst" else 1, secrets)
+            line.api, line.reproducer = found.shown_by[0].api.name, str(out / name)
+            line.remedy = self._remedy(name, out / name / REQUEST_FILE)
+        return line
+
+    def _remedy(self, name: str, request: Path) -> Remedy:
+        cause, if_provoked = self.grades[name].cause, LINES[name].if_provoked
+        deployment = Deployment(engine=self.engine, endpoint=str(self.endpoint), record=str(request))
+        if self.advice and may_be_parsers(cause):
+            # The exact flags take the place of the engine's general advice.
+            return _usual_remedy(cause, replace(deployment, engine=None)) + Remedy(self.advice.text)
+        is_stop = CHECK_CAUSES[cause].culprit in (Culprit.MODEL, Culprit.UNPROVEN)
+        if is_stop and if_provoked and all(self.grades[each].result != "fail" for each in _ORDINARY_LINES):
+            return filled_in(if_provoked + _MAY_PROVOKE, deployment)
+        return _usual_remedy(cause, deployment)
+
+
+def _usual_remedy(cause: str, deployment: Deployment) -> Remedy:
+    return remedy_for(cause, deployment) if cause in CAUSES else filled_in(CHECK_CAUSES[cause].remedy, deployment)
+
+
+def may_be_parsers(cause: str) -> bool:
+    return CHECK_CAUSES[cause].culprit in (Culprit.PARSER, Culprit.UNPROVEN)
