@@ -57,7 +57,8 @@ def open_capture(path: Path) -> Recording:
     refusals = Counter(refusal for call in calls for refusal in call.found.refusals)
     if not attempts:
         if not refusals:
-            raise SwarmError(f"{path} is not {FORMS}.")
+            emptiness = "" if reply_file.stat().st_size else f" {reply_file.name} is empty."
+            raise SwarmError(f"{path} is not {FORMS}.{emptiness}")
         raise SwarmError(f"{path} gets no verdict: {'; '.join(refusals)}. Give the whole of {FORMS}.")
     notes = list(dict.fromkeys(note for call in calls for note in call.found.gaps + call.found.notes))
     notes += [f"Left out of {path}: {refusal} ({count:,})." for refusal, count in refusals.items()]

@@ -1,14 +1,17 @@
 """Read other programs' files within limits of size."""
 
 import codecs
+import json
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
 from swarm.errors import SwarmError
+from swarm.wire.documents import encode
 
 MAX_FILE_BYTES = 256 * 2**20
 """For a file that is read whole."""
@@ -38,6 +41,24 @@ class File:
                         yield line
         except ZIP_ERRORS as error:
             raise SwarmError(f"Cannot read {self.name}: {error}.") from None
+
+    def json_lines(self) -> Iterator[bytes]:
+        """The same for a log, whose rows `jq` may have indented or put in a list."""
+        for line in (lines := self.lines()):
+            if line in (b"{", b"[") or line.startswith(b"[{"):
+                yield from _as_lines(b"\n".join([line, *lines]).decode(errors="replace"))
+            else:
+                yield line
+
+
+def _as_lines(text: str) -> Iterator[bytes]:
+    position, decoder = 0, json.JSONDecoder()
+    with suppress(ValueError, RecursionError):
+        while position < len(text):
+            value, end = decoder.raw_decode(text, position)
+            yield from map(encode, value if isinstance(value, list) else [value])
+            position = end + 1 if text.startswith("\n", end) else end
+    yield from text[position:].encode().splitlines()
 
 
 def read_text(path: Path, kind: str) -> str:

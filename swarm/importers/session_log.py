@@ -22,6 +22,7 @@ NOT_KEPT = "[not kept in the log]"
 NO_OUTCOME = "request(s) whose end the log does not show"
 
 _PROBE_BYTES = 2**18
+_ROW_OR_FIELD = re.compile(rb'\s*+.{0,3}\{|\s++"\w++": ')
 # Unlike a fence or prose around a pasted log. A crash can leave zeros in place of a row.
 _PART_OF_A_ROW = re.compile(rb'^\{|":|\}$|\0')
 
@@ -59,7 +60,7 @@ class SessionLog:
         """The rows, with an empty one for each that is torn."""
         if path.stat().st_size > MAX_LOG_BYTES:
             raise SwarmError(f"{path} is over the limit of {MAX_LOG_BYTES >> 30} GB for a session log.")
-        for line in File.at(path).lines():
+        for line in File.at(path).json_lines():
             if row := parse(line.decode(errors="replace").encode()):
                 yield row
             else:
@@ -130,7 +131,7 @@ def has_mark(path: Path, mark: re.Pattern[bytes]) -> bool:
     """Whether `mark` is in a line of JSON near a file's start. A fence or prose may come before it."""
     with path.open("rb") as file:
         head = file.read(_PROBE_BYTES)
-    return any(b"{" in line.lstrip()[:4] and mark.search(line) for line in head.splitlines())
+    return any(_ROW_OR_FIELD.match(line) and mark.search(line) for line in head.splitlines())
 
 
 def time_of(row: Json) -> float:

@@ -171,7 +171,6 @@ FORMS = {
 TYPED_FORMS = {
     "anthropic repr": lambda *case: repr(anthropic.types.Message.model_validate(message(*case))),
     "anthropic str": lambda *case: str(anthropic.types.Message.model_validate(message(*case))),
-    "row of a log": lambda *case: json.dumps({"type": "assistant", "message": message(*case)}, indent=2),
     "backslashes eaten": lambda *case: json.dumps(chat(*case)).replace(json.dumps(ARGUMENTS), f'"{ARGUMENTS}"'),
     "content": lambda *case: json.dumps(message(*case)["content"]),
     "messages stream": lambda *case: textwrap.indent(MESSAGES.as_stream(message(*case), {}).decode(), "  "),

@@ -72,6 +72,15 @@ def test_a_log_reads_inside_a_report(tmp_path):
     assert symptoms(tmp_path / "report") == "ok broken_call think_only"
 
 
+@pytest.mark.parametrize("name", ["claude-code-2.0.76/work", f"{CODEX}/work", "kimi-code-2.1.0/agents/agent-0/wire"])
+def test_a_log_reads_the_same_after_jq(tmp_path, name):
+    rows, path = rows_of(name), tmp_path / f"{Path(name).name}.jsonl"
+    indented = "\n".join(json.dumps(row, indent=2) for row in rows)
+    for text in (json.dumps(rows), json.dumps(rows, indent=2), indented, f"It stops:\n```json\n{indented}\n```\n"):
+        path.write_text(text)
+        assert symptoms(path) == symptoms(FIXTURES / f"{name}.jsonl") != ""
+
+
 def test_claude_code_gives_agents_retries_and_terms():
     attempts = [judged.attempt for judged in read(FIXTURES / CLAUDE / "work.jsonl")[0]]
     assert [(each.step, each.retry) for each in attempts[:6]] == [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1), (3, 2)]

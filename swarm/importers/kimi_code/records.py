@@ -154,7 +154,7 @@ _READ_FAMILIES = _WATCHED_FAMILIES | {"agent", "config", "forked", "full_compact
 
 def read_records(wire: File, skipped: Skipped) -> Iterator[Record]:
     """The records that bear on attempts or on the history."""
-    for line in wire.lines():
+    for line in wire.json_lines():
         try:
             line = _without_half_characters(line)
             kind = _decode_type(line).type

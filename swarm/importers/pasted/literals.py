@@ -16,7 +16,7 @@ CODE = object()
 """Stands for a name or another piece of a program, where a value should be."""
 
 _STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
-REMARK = r"(?<=\s)(?:# |//|<-|[←⬅👈])(?![^\n]*(?:\.\.\.|…))[^\n]*+"
+REMARK = r"(?<=\s)(?:# |//|<-|[←⬅👈])(?![^\n]{0,300}(?:\.\.\.|…))[^\n]*+"
 _SPACE = rf"(?:\s++|{REMARK}|/\*[^*.…]{{0,200}}+\*/)*+"
 _TOKEN = re.compile(
     rf"""{_SPACE}(?:

@@ -151,6 +151,8 @@ def _classified(value: Any, *, framed: bool, is_json: bool) -> Iterator[PastedPi
 
 def _replies_within(record: Json, depth: int) -> Iterator[Json]:
     """A log's or a batch job's record holds its reply under any name, perhaps as a string."""
+    if record.get("type") == "assistant":
+        return  # A row of Claude Code's holds only one block of its reply.
     for value in record.values():
         inner = parse(value.encode(errors="replace")) if isinstance(value, str) and value.startswith("{") else value
         if isinstance(inner, dict) and _kind(_in_its_place(inner)) is PieceKind.REPLY:
