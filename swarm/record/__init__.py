@@ -1,8 +1,5 @@
 """Record types and the run folder."""
 
-from importlib import import_module
-from typing import Any
-
 from swarm.record.reader import is_run_folder, open_run
 from swarm.record.types import (
     SCRIPTED_NOTICE,
@@ -31,9 +28,3 @@ __all__ = [
     "is_run_folder",
     "open_run",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("is_capture", "open_capture"):
-        return getattr(import_module("swarm.importers.capture"), name)
-    raise AttributeError(name)

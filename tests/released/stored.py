@@ -66,6 +66,11 @@ def read_run(name):
     }
 
 
+def read_bundle(name):
+    inspected = printed("inspect", name)
+    return [" ".join(str(record[key]) for key in RECORD) for record in inspected["records"]]
+
+
 def read_study(name):
     folder, compared = read_experiment(Path(name)), printed("compare", name)
     return {
@@ -87,6 +92,7 @@ def readers():
     """For each thing in the current folder, the function that reads it."""
     plans = sorted(map(str, Path("plans").glob("*.toml")))
     known = dict.fromkeys(RUNS, read_run) | dict.fromkeys(EXPERIMENTS, read_study) | dict.fromkeys(plans, read_plan)
+    known["bundle"] = read_bundle
     return {name: read for name, read in known.items() if Path(name).exists()}
 
 
@@ -114,6 +120,8 @@ def _write_restarted():
         for api in ("chat", "responses"):
             with _until_interrupted(line) as proxy:
                 _swarm(f"run --endpoint {_url(proxy)} {SMALL} --api {api} --no-token-ids --out unkept/{api}")
+    _swarm("share restarted --failures 2 --out unkept/bundle.zip")
+    shutil.unpack_archive("unkept/bundle.zip", "bundle")
 
 
 def _write():
