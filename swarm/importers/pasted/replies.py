@@ -230,8 +230,8 @@ def _add_unary(piece: PastedPiece, found: FoundReplies) -> str | None:
 
 
 def _excuse_trimmed_calls(reply: Reply, *, is_certain: bool) -> None:
-    """A call with neither a type nor an id was trimmed, and one whose arguments are an object besides is Ollama's."""
-    faults = set(reply.shape_faults)
+    """In a bare message, a call without a type was trimmed if it lacks its id too, and may else be Ollama's."""
+    faults = set() if reply.finish_reason else set(reply.shape_faults)
     if is_certain or (ShapeFault.NO_TYPE in faults and faults & {ShapeFault.NO_ID, ShapeFault.ARGUMENTS_NOT_A_STRING}):
         reply.shape_faults = []
 

@@ -4,6 +4,7 @@ import json
 import random
 
 from swarm.diagnose import INFRASTRUCTURE, judge
+from swarm.importers import claude_code, codex
 from swarm.importers.pasted import find_replies
 from swarm.importers.pasted.literals import MAX_DEPTH, scan
 from swarm.wire.documents import parse
@@ -44,8 +45,9 @@ def check(data):
         path = folder / "pasted"
         found = judged_at(path)
         symptoms = [judged.verdict.symptom for judged in found]
-        for judged in found:
-            assert judged.attempt.exchange()
+        # A mutation can make a session log of it, and those hold no bytes.
+        is_log = claude_code.is_log(path) or codex.is_log(path)
+        assert is_log or all(judged.attempt.exchange() for judged in found)
         if found and b"\r" not in data and not data.startswith(b"\xef\xbb\xbf"):
             path.write_bytes(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"))
             assert symptoms_at(path) == symptoms, "saved on Windows, it reads otherwise"
