@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from msgspec import to_builtins
@@ -61,6 +62,12 @@ def test_the_proxy_is_advised_only_where_it_is_not_curing_already(tmp_path):
     assert curing.advice.commands == [f"swarm isolate {tmp_path / 'curing'} --endpoint http://localhost:9000/v1"]
     assert watching.advice.commands[0] == "swarm proxy --upstream http://localhost:9000/v1 --port 8001"
     assert watching.circumstances["Repairs turned on"] == "none"
+
+
+def test_a_repair_that_a_stored_proxy_did_not_have_counts_as_off():
+    found = findings_of(Path(__file__).parents[1] / "released/0.1.0/stored/proxy")
+    assert found.circumstances["Repairs turned on"] == "none"
+    assert found.advice.commands[0].startswith("swarm proxy --upstream")
 
 
 def test_a_command_has_no_placeholder_and_no_private_address(tmp_path):

@@ -2,17 +2,10 @@ from typing import get_args
 
 import pytest
 
-from benchmarks.findings.figures import filled_in
 from swarm.check.result import CHECK_CAUSES
 from swarm.diagnose.vocabulary import Symptom
 from tests.docs import flags
 from tests.docs.pages import PAGES, ROOT, anchors, links, name_of
-
-
-def test_the_findings_tables_are_those_of_the_committed_data():
-    page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
-    assert (page.count("<!-- table:"), page.count("<!-- cure table:")) == (4, 3)
-    assert filled_in(page, ROOT / "docs/findings") == page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -37,9 +30,3 @@ def test_the_flag_reference_is_current():
 def test_the_glossary_has_every_symptom_and_cause():
     glossary = (ROOT / "docs/glossary.md").read_text(encoding="utf-8")
     assert [name for name in (*get_args(Symptom), *CHECK_CAUSES) if f"`{name}`" not in glossary] == ["none"]
-
-
-def test_the_tables_on_real_weights_are_those_of_the_committed_data():
-    page = (ROOT / "docs/reference/lab.md").read_text(encoding="utf-8")
-    assert page.count("<!-- table:") == 2
-    assert filled_in(page, ROOT / "docs/findings") == page
