@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 
 from swarm.text import one_line
 
-BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#f0e442"
+BLUE, SKY, GREEN, MINT, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#8ad3bd", "#f0e442"
 ORANGE, RED, PINK, PURPLE = "#e69f00", "#d55e00", "#cc79a7", "#7b5cb8"
 INK, GREY, PALE = "#1c2330", "#667080", "#c0c7d2"
-SERIES = (RED, BLUE, GREEN, ORANGE, PINK, SKY, PURPLE, "#7a4a21", YELLOW, "#003f63", "#8ad3bd", "#b9a6e0")
+SERIES = (RED, BLUE, GREEN, ORANGE, PINK, SKY, PURPLE, "#7a4a21", YELLOW, "#003f63", MINT, "#b9a6e0")
 MOST_ROWS = 48
 
 STYLE: dict[Any, Any] = {

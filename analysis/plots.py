@@ -35,10 +35,10 @@ _VERDICT_COLOURS = {"differs": style.RED, "equivalent": style.GREEN, "inconclusi
 _SPAN_COLOURS = {
     "ok": style.PALE,
     "think-only stop": style.RED,
-    "other failure": style.ORANGE,
+    "other failure": style.PURPLE,
     "HTTP error or cut": style.BLUE,
     "failure, cured by the proxy": style.GREEN,
-    "the proxy's own try": style.PURPLE,
+    "the proxy's own try": style.MINT,
     "the client hung up": style.GREY,
 }
 _BY_FATE = {"cured": "failure, cured by the proxy", "hidden": "the proxy's own try", "abandoned": "the client hung up"}

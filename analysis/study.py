@@ -23,7 +23,7 @@ from analysis.tally import (
 from swarm.diagnose import INFRASTRUCTURE, Cause, Outcomes
 from swarm.record import RunInfo, Table
 from swarm.replay.result import ReplayResult
-from swarm.stats.rates import Count, clustered_interval
+from swarm.stats.rates import clustered_interval
 
 
 @dataclass
@@ -42,8 +42,8 @@ class Study:
     runs: list[RunTally] = field(default_factory=list)
     timeline: Timeline | None = None
     examples: dict[Cause, Example] = field(default_factory=dict)
-    by_agent: list[Count] = field(default_factory=list)
-    """The primary outcome of each agent of a lone run."""
+    by_agent: list[RunTally] = field(default_factory=list)
+    """The attempts of each agent of a lone run."""
     notes: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     circumstances: dict[str, str] = field(default_factory=dict)
@@ -79,10 +79,10 @@ class Study:
 
     def compare(self, outcome: Outcome = THINK_ONLY_STOPS) -> Comparison:
         comparison = compare_counts(self.design, outcome.counts(self.runs), self.checks())
-        if self.by_agent and outcome is THINK_ONLY_STOPS:
+        if agents := [count for count in map(outcome.count, self.by_agent) if count.requests]:
             # A lone run has no other runs to vary from, so its agents are the clusters.
-            interval = clustered_interval(self.by_agent, self.design.alpha, pooled=True)
-            comparison.rates[0] = msgspec.structs.replace(comparison.rates[0], interval=interval)
+            interval = clustered_interval(agents, self.design.alpha, pooled=True)
+            comparison.rates[:] = [msgspec.structs.replace(rate, interval=interval) for rate in comparison.rates]
         return comparison
 
     @cached_property

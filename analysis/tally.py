@@ -1,7 +1,7 @@
 """Reduce a recording to counts, in one pass and in memory that does not grow with its attempts."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -159,8 +159,8 @@ class RunReading:
         self.timeline = Timeline(block, arm, [], [])
         self.outcomes, self.info = Outcomes(), recording.info
         self.examples: dict[Cause, Example] = {}
-        self.by_agent: dict[str, Count] = {}
-        """Think-only stops among each agent's first attempts."""
+        self.by_agent: dict[str, RunTally] = defaultdict(lambda: RunTally(block=block, arm=arm))
+        self._kinds: dict[AttemptKind, AttemptKind] = {}
         self._format = recorded_format(recording.info)
         self._seen: Counter[Cause] = Counter()
         self._origin = 0.0
@@ -171,15 +171,14 @@ class RunReading:
 
     def _add(self, judged: JudgedAttempt) -> None:
         attempt, kind, tally = judged.attempt, self._kind(judged), self.tally
+        kind = self._kinds.setdefault(kind, kind)  # Many agents share one object.
         tally.kinds[kind] += 1
+        self.by_agent[attempt.agent].kinds[kind] += 1
         self.outcomes.add(judged)
         self.info = attempt.segment or self.info
         if tally.generated_tokens is not None and kind.is_answered:
             billed = attempt.reply.usage.completion_tokens
             tally.generated_tokens = None if billed is None else tally.generated_tokens + billed
-        if judged.counts_as_first:
-            failures, requests = self.by_agent.get(attempt.agent, (0, 0))
-            self.by_agent[attempt.agent] = Count(failures + 1 if kind.think_only_stop else failures, requests + 1)
         if attempt.started:
             first, last = self._at_work.get(attempt.agent, (attempt.started, attempt.started))
             self._at_work[attempt.agent] = min(first, attempt.started), max(last, attempt.ended)

@@ -66,6 +66,11 @@ def test_a_lone_run_claims_only_what_its_tokens_and_requests_show(tmp_path, mode
     assert (found.verdict, found.factors, found.reproduced) == (party, [], True)
 
 
+def test_a_lone_run_has_an_interval_for_any_faulty_reply(tmp_path):
+    (rate,) = findings_of(write_run(tmp_path, made.merged_deltas)).outcomes["faulty_replies"].rates
+    assert 0.05 < rate.interval[0] < rate.rate < rate.interval[1] < 0.5
+
+
 def test_without_tokens_the_contrasts_alone_decide(tmp_path):
     design = one_at_a_time([IDS, UNARY])
     for arm in design.arms:
