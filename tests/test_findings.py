@@ -3,9 +3,19 @@
 from pathlib import Path
 
 import pandas as pd
+import pytest
+
+from benchmarks.findings.figures import filled_in
 
 TABLES = Path(__file__).parents[1] / "docs" / "findings"
 WIRE = pd.read_csv(TABLES / "wire.csv")
+
+
+@pytest.mark.parametrize("name", ["findings.md", "reference/lab.md"])
+def test_the_pages_tables_are_those_of_the_committed_data(name):
+    page = (TABLES.parent / name).read_text(encoding="utf-8")
+    assert page.count("<!-- end -->") == page.count("|\n| --- |")
+    assert filled_in(page, TABLES) == page
 
 
 def test_a_dropped_call_and_a_real_stop_look_alike_when_not_streamed():

@@ -1,4 +1,4 @@
-"""Real weights in the lab. The model here is tiny and random: docs/reference/lab.md has the runs of a real one."""
+"""Real weights in the lab. Most tests use a tiny random model: docs/findings.md has the long runs of real ones."""
 
 import asyncio
 import json
@@ -15,8 +15,9 @@ from swarm.lab.parsers import ParserNames
 from swarm.lab.setup import prepare_lab
 from swarm.lab.weights import prepare_weights
 from swarm.record import open_run
-from swarm.wire import Endpoint
+from swarm.wire import Endpoint, assemble
 from swarm.wire.client import Client
+from tests.lab.prompts import TOOLS
 from tests.support.command import swarm
 
 NO_PAST_CALLS = """\
@@ -75,13 +76,13 @@ def test_an_arm_on_weights_is_not_scripted_and_has_the_small_profile(model, tmp_
 
 @pytest.mark.engine
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["0.28.0", "0.36.0"])
-async def test_batched_requests_with_shared_prefixes_get_the_tokens_that_transformers_gives(model, version):
+@pytest.mark.parametrize(("version", "dtype"), [("0.28.0", "float32"), ("0.36.0", "float16")])
+async def test_batched_requests_with_shared_prefixes_get_the_tokens_that_transformers_gives(model, version, dtype):
     long = random.Random(0).choices(range(256), k=700)
     prompts = [long, [*long[:40], 1, 2, 3], long[:600], [7]]
     expected = add_weights(model, prompts)
     bodies = [json.dumps({"prompt": p, "max_tokens": 8, "temperature": 0, "return_token_ids": True}) for p in prompts]
-    with start_engine(LabEngine(version=version, weights=str(model), flags=("--dtype", "float32"))) as engine:
+    with start_engine(LabEngine(version=version, weights=str(model), flags=("--dtype", dtype))) as engine:
         async with Client(Endpoint(engine.url)) as client:
             for _ in ("fresh", "from the cache"):
                 exchanges = await asyncio.gather(*(client.send("completions", body.encode()) for body in bodies))
@@ -99,3 +100,12 @@ def test_a_run_on_weights_says_what_its_template_leaves_out_and_is_not_called_sc
     assert "renders no past reasoning" in said
     assert "scripted" not in said
     assert open_run(tmp_path / "run").info.settings["profile"] == "small"
+
+
+@pytest.mark.engine
+async def test_the_smallest_real_model_makes_a_call():
+    request = {"messages": [{"role": "user", "content": "Read a.py."}], "tools": TOOLS, "temperature": 0}
+    with start_engine(LabEngine(weights="ibm-granite/granite-4.0-350m")) as engine:
+        async with Client(Endpoint(engine.url)) as client:
+            reply = assemble(await client.send("chat", json.dumps(request | {"max_tokens": 40}).encode()))
+    assert [(call.name, "a.py" in call.arguments) for call in reply.calls] == [("Read", True)]

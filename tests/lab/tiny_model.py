@@ -25,5 +25,8 @@ config = transformers.Qwen3Config(
     initializer_range=0.5,
 )
 model = transformers.Qwen3ForCausalLM(config).eval()
+# Rounding first lets the lab's 16-bit weights give the very same tokens.
+for weight in model.parameters():
+    weight.data = weight.data.bfloat16().float()
 model.save_pretrained(folder)
 print(json.dumps([model.generate(torch.tensor([p]), max_new_tokens=8)[0, len(p) :].tolist() for p in prompts]))
