@@ -17,8 +17,11 @@ from swarm.record.parts import PartReader
 from swarm.record.terms import TermsReader
 from swarm.record.types import AgentOutcome, Attempt, ClientLoad, Recording, RunInfo, TracedAttempt
 from swarm.wire import Exchange, Reply, Usage, assemble
+from swarm.wire.documents import member
 
 T = TypeVar("T")
+
+_CURES_UNKNOWN = "This proxy did not record what it cured, so fewer failures may have reached its clients."
 
 
 class _Versioned(msgspec.Struct):
@@ -124,7 +127,10 @@ def _read_segments(segments: dict[Path, RunInfo], notes: list[str]) -> Iterator[
     for segment, info in segments.items():
         if len(segments) > 1 and not segment.exists():
             continue  # The proxy has deleted it since.
+        could_cure = any(member(info.settings, "proxy").get(repair) for repair in ("recover", "rescue"))
         for attempt in _read_attempts(segment, notes):
+            if could_cure and not (attempt.delivery or attempt.asked_by or _CURES_UNKNOWN in notes):
+                notes.append(_CURES_UNKNOWN)
             attempt.segment = info if len(segments) > 1 else None
             if attempt.counted_as:
                 counted += 1

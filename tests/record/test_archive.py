@@ -63,6 +63,15 @@ def test_the_history_needs_no_bodies(tmp_path):
     assert list(read_history(tmp_path / "new")) == []
 
 
+@pytest.mark.parametrize("delivery", [None, DELIVERY])
+def test_a_proxy_that_could_cure_and_recorded_no_delivery_is_noted(tmp_path, delivery):
+    kept = Archive(tmp_path, lambda: RunInfo(kind="proxy", settings={"proxy": {"recover": True}}))
+    add(kept, delivery=delivery)
+    kept.close()
+    list((recording := open_run(tmp_path)).attempts())
+    assert ["what it cured" in note for note in recording.notes] == ([] if delivery else [True])
+
+
 def modes(folder):
     return {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in (folder, *folder.rglob("*"))}
 

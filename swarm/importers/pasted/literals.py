@@ -42,14 +42,13 @@ _TEXT_OF_LINES = re.compile(r'\s*+("(?:[^"\\]++|\\.)*+")(?=\s*+[,}])')
 _LOOSE_VALUES = dict.fromkeys(("content", "reasoning", "reasoning_content", "thinking"), _TEXT_OF_LINES) | {
     "arguments": re.compile(r'\s*+("\{"[\w-]++":.{0,5000}?\}")(?=\s*+[,}])')
 }
-# All that a verdict needs, if the text breaks off after them.
-_WHOLE_ENOUGH = (("message", "finish_reason"), ("message", "done_reason"), ("content", "stop_reason"))
 _ENUM = re.compile(r"<[\w.]+: '(\w*)'>")
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U(00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})|(.))")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "\\": "\\", "'": "'", '"': '"', "/": "/"}
 _CONSTANTS = {"True": True, "true": True, "False": False, "false": False} | dict.fromkeys(
     ("None", "null", "undefined", "NaN", "nan", "inf", "-inf", "Infinity", "-Infinity")
 )
+_ENDINGS = ("finish_reason", "done_reason")
 _CLOSERS = {"[": "]", "(": ")"}
 # A printed body: bytes anywhere after a log's prefix, or a string that holds the start of an event or of JSON.
 _PRINTED_BODY = re.compile(
@@ -140,9 +139,15 @@ class _Parser:
                 self.position = start.start()
                 value = self._value(self._token(), 0)
         except ValueError:
-            ended = (each for each in self._objects for body, end in _WHOLE_ENOUGH if body in each and each.get(end))
-            value = next(ended, None)
+            value = self._whole_enough()
         return Literal(start.start(), self.position, value)
+
+    def _whole_enough(self) -> dict[Any, Any] | None:
+        """A choice or a message that has all that a verdict needs, though the text breaks off after it."""
+        ended = [each for each in self._objects if "message" in each and any(map(each.get, _ENDINGS))]
+        # Within a log's row, such a message may hold only one block of its reply.
+        ended += [each for each in self._objects[:1] if "content" in each and each.get("stop_reason")]
+        return ended[0] if ended else None
 
     def _fields(self, first: str) -> PrintedObject:
         """Pydantic's `str`: `id='a' choices=[]`."""
