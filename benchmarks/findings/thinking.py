@@ -19,11 +19,11 @@ from swarm.agents.requests import RequestBuilder
 from swarm.agents.settings import RunSettings
 from swarm.agents.stop_chance import stop_chance, tokens_of
 from swarm.agents.tasks import generate
-from swarm.agents.tools import call_tool
+from swarm.agents.tools import TOOLS, call_tool
 from swarm.agents.workspace import Workspace
 from swarm.engines import DEFAULT_VERSION, LabEngine, start_engine
 from swarm.formats import FORMATS, reader_of
-from swarm.wire import Endpoint
+from swarm.wire import Endpoint, parse_arguments
 from swarm.wire.client import Client
 from swarm.wire.documents import Json, encode, parse
 
@@ -73,10 +73,11 @@ def one_stream(work: Path, tables: Path) -> None:
 def thinking_tables(work: Path, tables: Path) -> None:
     """Write the tables from whatever has been measured so far."""
     results = Journal(work / "thinking.jsonl").results
-    for kind, name in (("cure", "stop-cures.csv"), ("chance", "stop-chances.csv")):
-        if rows := [row for key, row in results.items() if key.startswith(f"{kind}/")]:
-            table = pd.DataFrame(rows).drop(columns="text", errors="ignore").sort_values("context", kind="stable")
-            table.convert_dtypes().to_csv(tables / name, index=False, float_format="%.4g")
+    tries, chances = ([row for key, row in results.items() if key.startswith(kind)] for kind in ("cure/", "chance/"))
+    for name, rows in (("stop-cures.csv", list(map(_judged, tries))), ("stop-chances.csv", chances)):
+        if rows:
+            table = pd.DataFrame(rows).sort_values("context", kind="stable").convert_dtypes()
+            table.to_csv(tables / name, index=False, float_format="%.4g")
 
 
 def _study(
@@ -149,7 +150,7 @@ class _Model:
         async def unclosed() -> Json:
             ending = "stop" if thought[-1] == self.end else "length"
             text = await self._text(thought)
-            return _judged(context, "either", cure, text, ending, len(thought))
+            return _try(context, "either", cure, text, ending, len(thought))
 
         await self.journal.once(f"cure/{context}/either/{cure}", unclosed)
 
@@ -157,7 +158,7 @@ class _Model:
         async def answer() -> Json:
             choice = await self._complete(thought, ANSWER_LIMIT, guarded=cure == "end guard")
             text, tokens = "<think>\n</think>" + choice["text"], spent + len(choice["token_ids"])
-            return _judged(context, stop, cure, text, choice["finish_reason"], tokens)
+            return _try(context, stop, cure, text, choice["finish_reason"], tokens)
 
         await self.journal.once(f"cure/{context}/{stop}/{cure}", answer)
 
@@ -226,13 +227,30 @@ class _Model:
         return parse((await self.client.fetch("/detokenize", {"model": MODEL, "tokens": tokens})).response)["prompt"]
 
 
-def _judged(context: int, stop: str, cure: str, text: str, finish_reason: str, tokens: int) -> Json:
-    """An answer is sound if it ends by itself, says or calls something, and holds no more thinking."""
-    text = text.removesuffix(_FORMAT.end_token())
+def _try(context: int, stop: str, cure: str, text: str, finish_reason: str, tokens: int) -> Json:
+    return {
+        "context": context,
+        "stop": stop,
+        "cure": cure,
+        "finish_reason": finish_reason,
+        "tokens": tokens,
+        "text": text,
+    }
+
+
+def _judged(tried: Json) -> Json:
+    """A sound answer ends by itself, says or calls something, and has no broken or bare call and no more thinking."""
+    text = tried["text"].removesuffix(_FORMAT.end_token())
     said, workspace = reader_of(_FORMAT).read(text), Workspace(_WORK.files)
     for call in said.calls:
         call_tool(workspace, call.name or "", call.arguments)
-    sound = finish_reason == "stop" and bool(said.calls or said.text.strip()) and text.count("think>") <= 2
-    solved = sound and _WORK.tasks[context].goal.is_met(workspace, said.text)
-    outcome = {"finish_reason": finish_reason, "sound": sound, "calls": len(said.calls), "solved": solved}
-    return {"context": context, "stop": stop, "cure": cure, **outcome, "tokens": tokens, "text": text}
+    sound = (
+        tried["finish_reason"] == "stop"
+        and bool(said.calls or said.text.strip())
+        and all(call.name in TOOLS and parse_arguments(call.arguments) is not None for call in said.calls)
+        and '"arguments"' not in said.text
+        and text.count("think>") <= 2
+    )
+    solved = sound and _WORK.tasks[tried["context"]].goal.is_met(workspace, said.text)
+    kept = {name: tried[name] for name in ("context", "stop", "cure", "finish_reason", "tokens")}
+    return kept | {"calls": len(said.calls), "sound": sound, "solved": solved}

@@ -9,6 +9,7 @@ from swarm.errors import SwarmError
 from swarm.formats import Format
 from swarm.formats.detection import detect_format
 from swarm.record import Recording
+from swarm.wire import assemble
 from swarm.wire.client import Client
 from swarm.wire.documents import encode, json_object
 
@@ -20,10 +21,12 @@ async def mean_stop_chance(client: Client, recording: Recording) -> float | None
     if not (format and format.thinking):
         return None
     close = await tokens_of(client, model, format.thinking.close.strip())
-    for attempt in recording.attempts():
-        prompt, tokens = attempt.reply.prompt_token_ids, attempt.reply.token_ids or []
+    # A folder's reader leaves the prompts' tokens out, so each reply is put together again.
+    exchanges = (attempt.exchange() for attempt in recording.attempts() if attempt.retry == 0)
+    for reply in map(assemble, filter(None, exchanges)):
+        prompt, tokens = reply.prompt_token_ids, reply.token_ids or []
         ends = (end for end in range(len(close), len(tokens) + 1) if tokens[end - len(close) : end] == close)
-        if attempt.retry == 0 and prompt and (end := next(ends, None)):
+        if prompt and (end := next(ends, None)):
             chances.append(await stop_chance(client, model, format, prompt + tokens[:end]))
     return fmean(chances) if chances else None
 

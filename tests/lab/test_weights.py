@@ -108,4 +108,4 @@ async def test_the_smallest_real_model_makes_a_call():
     with start_engine(LabEngine(weights="ibm-granite/granite-4.0-350m")) as engine:
         async with Client(Endpoint(engine.url)) as client:
             reply = assemble(await client.send("chat", json.dumps(request | {"max_tokens": 40}).encode()))
-    assert [(call.name, "a.py" in call.arguments) for call in reply.calls] == [("Read", True)]
+    assert [(call.name, "path" in json.loads(call.arguments)) for call in reply.calls] == [("Read", True)]
