@@ -21,9 +21,9 @@ from swarm import Endpoint, ProxySettings, serve_proxy
 from swarm.engines import Engine, LabEngine, start_engine
 from swarm.formats import FORMATS, Format, reader_of
 from swarm.formats.detection import detect_format
+from swarm.importers.capture import REQUEST_FILE
 from swarm.lab.parsers import usual_parsers
 from swarm.lab.script import Dictation
-from swarm.record.capture import REQUEST_FILE
 from swarm.wire import Reply, assemble, parse_arguments
 from swarm.wire.apis import CHAT
 from swarm.wire.client import Client
