@@ -1,18 +1,23 @@
 """Gather the evidence for replies as they arrive, record them and judge them."""
 
 import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import Self
+
+from msgspec.structs import replace
 
 from swarm.diagnose.verdicts import JudgedAttempt, judge_attempt
 from swarm.diagnose.vocabulary import INFRASTRUCTURE
 from swarm.formats import Format, format_named
 from swarm.formats.tokenizer import Decoder
 from swarm.record import Attempt, RunWriter
-from swarm.wire import Api, Exchange, Reply, assemble, read_terms
+from swarm.wire import Api, Exchange, ReceivedCall, Reply, assemble, read_terms
 from swarm.wire.apis import AGENT_APIS, CHAT
 from swarm.wire.client import Client
 from swarm.wire.documents import Json, encode, parse, with_fields
+from swarm.wire.redaction import redact_text
+from swarm.wire.secrets import REDACTED
 from swarm.wire.token_sources import DEFAULT_SOURCE, TokenSource
 from swarm.wire.token_sources.asking import TokenAsker
 from swarm.wire.token_sources.base import RawText
@@ -88,8 +93,10 @@ class Examiner:
                 self._writer.add(attempt, exchange)
 
     async def judge(self, attempt: Attempt, exchange: Exchange) -> JudgedAttempt:
-        """Gather an attempt's evidence, and judge it. Nothing is recorded."""
+        """Gather an attempt's evidence, and judge it. The result is fit to show: record `attempt` itself."""
         await self.gather(attempt, exchange)
+        if secrets := self._client.endpoint.secrets:
+            attempt = _without_secrets(attempt, secrets)
         return JudgedAttempt(attempt, judge_attempt(attempt, self.format))
 
     async def gather(self, attempt: Attempt, exchange: Exchange) -> None:
@@ -176,6 +183,31 @@ class Examiner:
         if arrived is None or reply.usage.completion_tokens is None:
             return None
         return reply.usage.completion_tokens - arrived >= _FEWEST_TOKENS_OF_A_CALL
+
+
+def _without_secrets(attempt: Attempt, secrets: tuple[str, ...]) -> Attempt:
+    """A model may repeat the key. It goes from the reply and the raw tokens alike, so that they still agree."""
+
+    def clean(text: str, *, is_error: bool = False) -> str:
+        return cleaned if REDACTED in (cleaned := redact_text(text, secrets, is_error=is_error)) else text
+
+    def clean_calls(calls: list[ReceivedCall]) -> list[ReceivedCall]:
+        return [replace(call, name=clean(call.name), arguments=clean(call.arguments)) for call in calls]
+
+    sent, error = attempt.reply, attempt.reply.server_error
+    reply = replace(
+        sent,
+        reasoning=clean(sent.reasoning),
+        text=clean(sent.text),
+        final_text=sent.final_text and clean(sent.final_text),
+        error=sent.error and clean(sent.error, is_error=True),
+        server_error=error and replace(error, message=clean(error.message, is_error=True)),
+        calls=clean_calls(sent.calls),
+        other_accounts={name: clean_calls(calls) for name, calls in sent.other_accounts.items()},
+    )
+    generated, tail = (text and clean(text) for text in (attempt.generated, attempt.prompt_tail))
+    is_clean = (reply, generated, tail) == (sent, attempt.generated, attempt.prompt_tail)
+    return attempt if is_clean else dataclasses.replace(attempt, reply=reply, generated=generated, prompt_tail=tail)
 
 
 def _take_text(attempt: Attempt, written: RawText) -> None:

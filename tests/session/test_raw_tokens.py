@@ -119,6 +119,17 @@ async def test_a_session_replays_nothing_unasked(server):
         assert (session.examiner.source.engine, session.examiner.replays) == ("Ollama", 0)
 
 
+async def test_a_key_that_the_model_repeats_is_not_shown_and_changes_no_verdict(server):
+    key = "sk-9fQ2xLm4Tz7Bw1Kd"
+    arguments = json.dumps({"text": key})
+    raw = f"{key}</think><|tool_call_begin|>functions.Write:0<|tool_call_argument_begin|>{arguments}<|tool_call_end|>"
+    server.play(chat_answer(key, calls=[("functions.Write:0", "Write", arguments)], raw=raw + "<|im_end|>"))
+    async with open_session(Target(Endpoint(server.url, key))) as session:
+        judged = await session.attempt("chat", json.dumps(REQUEST).encode())
+    assert (judged.verdict.symptom, judged.attempt.generated.count("[redacted]")) == ("ok", 2)
+    assert key not in repr(judged)
+
+
 SAMPLING = {"temperature": 0.6, "top_p": 0.9, "top_k": 20, "min_p": 0, "repetition_penalty": 1}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 
