@@ -65,9 +65,12 @@ def redact_exchange(exchange: Exchange, reply: Reply, secrets: Iterable[str]) ->
     if request != blanked:
         response = _PROMPT_IDS.sub(_without_ids, response)
     output = "\n".join([reply.reasoning, reply.text, *(call.arguments for call in reply.calls)])
-    if _holds(output.encode(errors="replace"), secrets):
+    was_written = _holds(output.encode(errors="replace"), secrets)
+    # The caller may have redacted `reply` already.
+    if was_written or REDACTED in output:
         response = _redact_across_deltas(response, secrets)
-        response = _OUTPUT_IDS.sub(_without_ids, _PROMPT_IDS.sub(_without_ids, response))
+        if was_written or response.count(_MARK) > exchange.response.count(_MARK):
+            response = _OUTPUT_IDS.sub(_without_ids, _PROMPT_IDS.sub(_without_ids, response))
     fault = exchange.fault and redact_text(exchange.fault, secrets, is_error=True)
     return replace(exchange, request=request, response=response, fault=fault), secrets
 

@@ -8,7 +8,7 @@ import pytest
 from swarm.diagnose import judge_recording
 from swarm.record import Attempt, RunInfo, RunWriter, open_run
 from swarm.wire import Exchange, assemble
-from swarm.wire.redaction import redact_text
+from swarm.wire.redaction import redact_exchange, redact_text
 from swarm.wire.secrets import secrets_in, secrets_in_url, take_secrets
 from tests.support.server import event
 
@@ -136,6 +136,14 @@ def test_a_key_that_the_model_repeats_is_in_neither_deltas_nor_token_ids(tmp_pat
     assert key not in kept.request.decode() + judged.attempt.generated
     assert b"471" not in kept.response
     assert judged.verdict.symptom == "ok"
+
+
+def test_a_reply_that_was_redacted_before_still_loses_the_key_in_its_deltas():
+    key, marked = "sk-Zq8wT3k9x41", Exchange(api="chat", request=b"{}", response=calling("[redacted]")[0], status=200)
+    raw = Exchange(api="chat", request=b"{}", response=calling(key)[0], status=200)
+    clean, _ = redact_exchange(raw, assemble(marked), (key,))
+    assert (assemble(clean).calls, b"471" in clean.response) == (assemble(marked).calls, False)
+    assert redact_exchange(marked, assemble(marked), (key,))[0] == marked
 
 
 def test_the_secrets_of_one_attempt_do_not_touch_the_next(tmp_path):
