@@ -12,14 +12,20 @@ _OTHER_ACTIONS = ("function_call", "refusal", "audio")
 _THINKING_PARTS = ("thinking", "redacted_thinking")
 
 
-def mark_failed(messages: list[Message], request: Json) -> list[Message]:
-    """Set `failed` on each such turn of a request's history."""
+def mark_failed(messages: list[Message], request: Json, api: str) -> list[Message]:
+    """Set `failed` on each such turn that ends a request's history, or that a turn with thinking of its own replaced.
+
+    Any other may be meant: an example with an empty answer, or thinking that stands apart from its call.
+    """
     marked = list(messages)
-    for position, turn in enumerate(messages):
+    following: Message | None = None
+    for position, turn in reversed(list(enumerate(messages))):
         if isinstance(turn, AssistantTurn) and _says_nothing(turn):
-            is_last = position == len(messages) - 1
-            if not (_is_prefill(turn, request) if is_last else continues_turn(messages[position + 1])):
+            is_prefill = position == len(messages) - 1 and _is_prefill(turn, request, api)
+            if not is_prefill and (following is None or _replaces(following, turn, api)):
                 marked[position] = replace(turn, failed=True)
+                continue
+        following = turn
     return marked
 
 
@@ -43,8 +49,21 @@ def _is_only_thinking(content: Any) -> bool:
     return content is None or (isinstance(content, str) and bool(_ONLY_THINKING.fullmatch(content)))
 
 
-def _is_prefill(last: AssistantTurn, request: Json) -> bool:
+def _replaces(following: Message, turn: AssistantTurn, api: str) -> bool:
+    # One reply on the Responses API may have several reasoning items in a row.
+    is_same_reply = continues_turn(following) or (api == "responses" and turn.text is None)
+    return isinstance(following, AssistantTurn) and bool(following.reasoning) and not is_same_reply
+
+
+def _is_prefill(last: AssistantTurn, request: Json, api: str) -> bool:
     """Whether the model is asked to go on with the last turn."""
+    # On the Messages API every last turn is, but a signature shows thinking that a server has finished.
+    if api == "messages":
+        return not (last.reasoning_extra or {}).get("signature")
     keys = (last.reasoning_extra or {}) | (last.extra or {})
     marked = request.get("continue_final_message") or keys.get("partial") or keys.get("prefix")
-    return bool(marked) or keys.get("status") in ("in_progress", "incomplete")
+    return (
+        bool(marked)
+        or request.get("add_generation_prompt") is False
+        or keys.get("status") in ("in_progress", "incomplete")
+    )

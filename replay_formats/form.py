@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec.structs import replace
 
-from replay_formats.conversation import AsWritten, Conversation, Json, Message, OpaqueItem, SystemMessage
+from replay_formats.conversation import AsWritten, Content, Conversation, Json, Message, OpaqueItem, SystemMessage
 from replay_formats.failed_turns import mark_failed
 from replay_formats.items import checked
 from replay_formats.settings import ReplayFormat, RequestOptions
@@ -23,6 +23,10 @@ class BodyForm(ABC):
     history_key: ClassVar[str]
     option_keys: ClassVar[Mapping[str, str]]
     """The keys of a body that are read into `RequestOptions`, each with its name there."""
+    system_key: ClassVar[str | None] = None
+    """Where a system prompt may stand apart from the history."""
+    text_part: ClassVar[str] = "text"
+    """The type of a content part with a user's or a tool's words."""
     reasoning_fields: ClassVar[tuple[str, ...]] = ()
     """The keys under which a turn may hold its reasoning, where there is a choice."""
 
@@ -64,7 +68,7 @@ class BodyForm(ABC):
                 if strict:
                     raise
                 messages.append(self.as_written(OpaqueItem(item), [item]))
-        return mark_failed(messages, body)
+        return mark_failed(messages, body, self.name)
 
     def may_hold_failed_turn(self, body: Json) -> bool:
         """A quick look that spares most requests the reading of their history. It may err only towards True."""
@@ -98,6 +102,14 @@ class BodyForm(ABC):
         if history and isinstance(first := history[0], SystemMessage) and isinstance(first.content, str):
             return self.with_history(body, [replace(first, content=f"{first.content}\n\n{text}"), *history[1:]])
         return self.with_history(body, [SystemMessage(text), *history])
+
+    def joined(self, *contents: Any) -> Content:
+        """The contents of several messages as that of one."""
+        given = list(filter(None, contents))
+        if all(isinstance(content, str) for content in given):
+            return "\n\n".join(given)
+        as_parts = (each if isinstance(each, list) else [{"type": self.text_part, "text": each}] for each in given)
+        return [part for parts in as_parts for part in parts]
 
     def with_history(self, body: Json, conversation: Conversation) -> Json:
         """A copy of `body` with another history."""

@@ -30,6 +30,7 @@ _OWN_BLOCKS = ("tool_use", "tool_result", "redacted_thinking")
 class MessagesForm(BodyForm):
     name = "messages"
     history_key = "messages"
+    system_key = "system"
     option_keys = SHARED_OPTIONS | {"max_tokens": "max_tokens"}
 
     def claims(self, body: Json) -> bool:

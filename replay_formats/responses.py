@@ -24,6 +24,8 @@ from replay_formats.settings import ReplayFormat, RequestOptions
 class ResponsesForm(BodyForm):
     name = "responses"
     history_key = "input"
+    system_key = "instructions"
+    text_part = "input_text"
     option_keys = SHARED_OPTIONS | {"prompt_cache_key": "cache_key", "max_output_tokens": "max_tokens"}
 
     def fields(self, history: Conversation, replay: ReplayFormat, options: RequestOptions) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import math
 import os
 import shlex
@@ -17,27 +18,28 @@ from msgspec.structs import replace
 from prometheus_client import disable_created_metrics
 
 from swarm import eventloop
-from swarm.cli.format_options import format_options
+from swarm.cli.format_options import format_choice_options
 from swarm.cli.options import Command
 from swarm.cli.proxy_log import FailureLog, log
 from swarm.cli.sections import Section, SectionedCommand
 from swarm.cli.sizes import read_size
 from swarm.cli.terminal import show
-from swarm.diagnose import load_decoder
 from swarm.errors import SwarmError, UsageError
-from swarm.formats import FORMATS
+from swarm.formats import FORMATS, Format
+from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
 from swarm.proxy.live import TOKEN_VARIABLE
 from swarm.proxy.server import Hooks, serve_proxy
 from swarm.repairs import REPAIRS
 from swarm.repairs.settings import Keep, ProxySettings, ServerReasoningField, with_repairs
-from swarm.session.model_format import given_format, served_format
+from swarm.session.model_format import ModelFormats
 from swarm.session.setup_check import list_models
 from swarm.text import one_line
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
+from swarm.wire.token_sources import identify
 
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+KEY_VARIABLE = "SWARM_UPSTREAM_KEY"
 _MODELS_SECONDS = 2
 _LEAST_DISK_BYTES = 10_000
 
@@ -57,7 +59,7 @@ _SECTIONS = (
         "swarm proxy --upstream http://localhost:8000 --port 8001",
         "upstream port host max-body-mb drain help",
     ),
-    Section("Repair the traffic", "swarm proxy --upstream URL --recover"),
+    Section("Repair the traffic", "swarm proxy --upstream URL --no-text-calls"),
     Section(
         "Find causes, and record it",
         "swarm proxy --upstream URL --no-repairs --out recording",
@@ -91,13 +93,11 @@ _SECTIONS = (
     show_default=True,
     help="The most tries of --recover for one reply.",
 )
+@format_choice_options
 @click.option(
-    "--continue/--no-continue", "continues", default=True, help="Let --recover go on from the thinking.  [default: on]"
-)
-@format_options
-@click.option("--dialect", type=click.Choice(sorted(FORMATS)), help="The model's family, if its name does not tell.")
-@click.option(
-    "--token-ids/--no-token-ids", default=True, help="Ask for raw tokens, which prove causes.  [default: on with --out]"
+    "--token-ids/--no-token-ids",
+    default=True,
+    help="Ask for raw tokens, which prove causes.  [default: with --out, and for --rescue]",
 )
 @click.option(
     "--replays",
@@ -105,9 +105,6 @@ _SECTIONS = (
     default=ProxySettings().replays,
     show_default=True,
     help="With raw tokens: most replays to get the tokens of a failure on Messages.",
-)
-@click.option(
-    "--tokenizer", metavar="PATH|ID", help="The model's folder or Hugging Face id, for its tokens and its format."
 )
 @click.option("--max-body-mb", type=click.IntRange(1), default=64, show_default=True, help="Refuse larger requests.")
 @click.option(
@@ -137,22 +134,25 @@ _SECTIONS = (
     help="How long running requests may go on after SIGTERM.",
 )
 def command(
-    upstream: str, port: int, host: str, out: Path | None, tokenizer: str | None, drain: int, **flags: Any
+    upstream: str, port: int, host: str, out: Path | None, choice: FormatChoice, drain: int, **flags: Any
 ) -> None:
-    """Repair, judge and record the traffic between a client and a server.
+    """Cure, judge and record the traffic between a client and a server.
 
     Point the client at the URL that this prints. /swarm/ is a live page of failures, and /swarm/metrics is for
-    Prometheus. The page shows prompts, so other machines need the token that you set in SWARM_PAGE_TOKEN.
+    Prometheus. The page shows prompts, so it needs the token in the printed address. SWARM_PAGE_TOKEN sets it.
+
+    A client's own key goes upstream. A request without one gets the key in SWARM_UPSTREAM_KEY, if that is set.
 
     Ctrl-C stops the proxy at once, and SIGTERM when its requests have ended. It then shows what failed.
     """
     _check_storage(flags, out)
-    format = given_format(flags["dialect"], flags.pop("format_file"), flags.pop("chat_template"), tokenizer)
-    given = _settings(flags | {"format": format})
-    # On a network, lending our key to requests without one would let anyone use the server.
-    endpoint = Endpoint(upstream) if host in _LOOPBACK else Endpoint(upstream, key=None)
+    format = choice.given_format()
+    is_named = format is not None and format is FORMATS.get(choice.dialect or "")
+    given = _settings(flags | {"dialect": choice.dialect, "format": None if is_named else format})
+    endpoint = Endpoint(upstream, os.environ.get(KEY_VARIABLE, "").strip() or None)
+    logging.basicConfig(format="%(message)s")
     failures = FailureLog(is_recording=bool(out), asks_for_tokens=given.asks_for_tokens(recording=bool(out)))
-    hooks = Hooks(on_reply=failures.add, warn=log, decoder=load_decoder(Path(tokenizer)) if tokenizer else None)
+    hooks = Hooks(on_flow=failures.add, decoder=choice.decoder())
     counters: Counter[str] | None = None
 
     async def serve() -> None:
@@ -163,7 +163,7 @@ def command(
             counters, terminated = proxy.counters, _on_sigterm()
             show(f"Listening on {proxy.url} for {endpoint!r}")
             log(f"{_repairs_in_force(settings, models)} Ctrl-C stops the proxy.")
-            log(f"Live page: {proxy.url.removesuffix('v1').replace('//0.0.0.0:', '//127.0.0.1:')}swarm/")
+            log(f"Live page: {proxy.page_url}")
             # What is loaded by now lives for good, and the collector need not walk it again.
             gc.freeze()
             await terminated.wait()
@@ -212,30 +212,40 @@ def _check_storage(flags: dict[str, Any], out: Path | None) -> None:
 
 def _settings(flags: dict[str, Any]) -> ProxySettings:
     defaults_apply = not flags.pop("no_repairs")
-    switches = {}
+    switches, names_rescue = {}, flags["rescue"]
     for repair in REPAIRS:
         chosen = flags.pop(repair.name)
-        switches[repair.name] = repair.on_by_default and defaults_apply if chosen is None else chosen
+        # Continuing is a part of --recover, which may be asked for by name.
+        is_default = repair.on_by_default and (defaults_apply or repair.name == "continues")
+        switches[repair.name] = is_default if chosen is None else chosen
     names_tokens = click.get_current_context().get_parameter_source("token_ids") is not ParameterSource.DEFAULT
     given = {name: value for name, value in flags.items() if value is not None}
-    given |= {"max_body_bytes": given.pop("max_body_mb") * 2**20, "token_ids_unrecorded": names_tokens}
+    given |= {
+        "max_body_bytes": given.pop("max_body_mb") * 2**20,
+        "token_ids_unrecorded": bool(names_tokens or names_rescue),
+    }
     return with_repairs(ProxySettings(**given), switches)
 
 
 async def _with_served_format(settings: ProxySettings, endpoint: Endpoint) -> tuple[ProxySettings, list[str]]:
     """Ask the server for its models, and for the format of its one model. A server that is not up yet is no error."""
     models: list[str] = []
-    if settings.chosen_dialect is None:
+    if settings.chosen_format is None:
         with suppress(SwarmError):
             async with Client(endpoint, _MODELS_SECONDS) as client:
                 if len(models := await list_models(client)) == 1:
-                    settings = replace(settings, format=await served_format(client, models[0]))
+                    settings = replace(settings, format=await _learned_format(client, models[0]))
     return settings, models
+
+
+async def _learned_format(client: Client, model: str) -> Format | None:
+    await (formats := ModelFormats()).get(model, (await identify(client))[0])
+    return formats.settled(model)
 
 
 def _repairs_in_force(settings: ProxySettings, models: list[str]) -> str:
     repairs = [repair for repair in REPAIRS if repair.is_on(settings)]
-    dialects = [settings.chosen_dialect] if settings.chosen_dialect else list(map(detect_format, models))
+    dialects = [settings.chosen_format] if settings.chosen_format else list(map(detect_format, models))
     if not dialects:
         names = [repair.label for repair in repairs]
         return f"Repairs: {', '.join(names) or 'none'}."

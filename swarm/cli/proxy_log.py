@@ -9,13 +9,12 @@ import click
 from swarm.cli.terminal import show, show_table
 from swarm.diagnose.vocabulary import INFRASTRUCTURE
 from swarm.proxy.counters import MEANINGS
-from swarm.proxy.sighting import Sighting
+from swarm.repairs.flow import Flow
 from swarm.text import printable
 
 _FAILURE_LINES_A_MINUTE = 60
 _ASK_FOR_TOKENS = (
-    "A cause is unknown, and the proxy is not asking for the raw tokens that may prove it. "
-    "Restart it with --token-ids, which adds them to each reply."
+    "A cause is unknown, and the proxy is not asking for the raw tokens that may prove it. Restart it with --token-ids."
 )
 
 
@@ -33,19 +32,20 @@ class FailureLog:
         self._failures, self._recovered = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
         self._replies = self._minute = self._lines = 0
 
-    def add(self, sighting: Sighting) -> None:
-        attempt, verdict = sighting.judged.attempt, sighting.judged.verdict
+    def add(self, flow: Flow) -> None:
+        attempt, verdict = flow.attempts[0].attempt, flow.attempts[0].verdict
+        is_cured = flow.delivery().symptom == "ok"
         self._replies += 1
         if verdict.symptom == "ok":
             return
         self._failures[verdict.symptom, verdict.cause] += 1
-        self._recovered[verdict.symptom, verdict.cause] += sighting.recovered
+        self._recovered[verdict.symptom, verdict.cause] += is_cured
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._lines = minute, 0
         self._lines += 1
         if self._lines <= _FAILURE_LINES_A_MINUTE:
             where = f"{attempt.agent}, step {attempt.step + 1}" if self._is_recording else time.strftime("%F %T")
-            log(f"{where}: {verdict.symptom}, cause {verdict.cause}{', repaired' * sighting.recovered}")
+            log(f"{where}: {verdict.symptom}, cause {verdict.cause}{', repaired' * is_cured}")
         elif self._lines == _FAILURE_LINES_A_MINUTE + 1:
             log("Further failures of this minute are counted, but not listed here.")
         lacks_tokens = attempt.generated is None and verdict.symptom not in INFRASTRUCTURE

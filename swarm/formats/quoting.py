@@ -7,8 +7,8 @@ _FENCE = 3
 MASK = "`"
 
 
-def without_quotes(text: str) -> str:
-    """The text, with `MASK` for each character of a code span or a fence. All else keeps its place.
+def without_quotes(text: str, mask: str = MASK) -> str:
+    """The text, with `mask` for each character of a code span or a fence. All else keeps its place.
 
     A fence that is never closed quotes nothing: a model that breaks off in one must not hide what follows.
     """
@@ -21,7 +21,7 @@ def without_quotes(text: str) -> str:
     for opener, closer in zip(delimiters, closers, strict=True):
         if closer is not None and opener.start() >= done:
             end = delimiters[closer].end()
-            pieces += text[done : opener.start()], MASK * (end - opener.start())
+            pieces += text[done : opener.start()], mask * (end - opener.start())
             done = end
     return "".join([*pieces, text[done:]])
 

@@ -7,16 +7,13 @@ from itertools import count, groupby
 from xxhash import xxh3_64
 
 from replay_formats import AssistantTurn, Message, OpaqueItem, UserMessage, without_failed_turns
-from swarm.diagnose import judge
 from swarm.record import AgentOutcome
-from swarm.record.lineage import MAX_OPEN_CONVERSATIONS, FollowedAgent, Lineage
+from swarm.record.agent_tracking import MAX_OPEN_CONVERSATIONS, AgentTracker, TrackedAgent
 from swarm.record.types import Trace
 from swarm.wire import Exchange, Reply
 from swarm.wire.apis import AGENT_APIS
 from swarm.wire.documents import Json
 from swarm.wire.events import text_in
-
-__all__ = ["Conversations", "FollowedAgent"]
 
 _IDENTIFYING_KEYS = ("role", "content", "name", "input", "action", "output")
 _RETRIED_SYMPTOMS = ("http_error", "cut", "truncated", "think_only", "empty", "broken_call")
@@ -30,21 +27,17 @@ class Conversations:
     """Follows the agents behind a proxy. Give it attempts in the order in which they ended."""
 
     def __init__(self, prefix: str = "agent-") -> None:
-        self._lineage = Lineage()
+        self._tracker = AgentTracker()
         self._names = (f"{prefix}{number}" for number in count(1))
-
-    def place(self, request: Json, exchange: Exchange, reply: Reply, name: str | None = None) -> FollowedAgent:
-        """The attempt's conversation, brought up to date. `name` is the agent's, where the caller knows it."""
-        return self.trace(request, exchange, reply, judge(reply).symptom, name)[0]
 
     def trace(
         self, request: Json, exchange: Exchange, reply: Reply, symptom: str, name: str | None = None
-    ) -> tuple[FollowedAgent, Trace]:
-        """Like `place`, for a reply that the client saw with this symptom, and with the trace for the record."""
+    ) -> tuple[TrackedAgent, Trace]:
+        """The sender of a request whose reply the client saw with this symptom, and the trace for the record."""
         api = AGENT_APIS.get(exchange.api)
         history = without_failed_turns(api.form.read_history(request)) if api else []
         digests, turns = list(_digests(request, history)), _turn_starts(history)
-        sender = self._lineage.follow(digests, exchange.started, exchange.ended, self._names.__next__, name)
+        sender = self._tracker.follow(digests, exchange.started, exchange.ended, self._names.__next__, name)
         sender.step = len(turns)
         sender.lead = sender.lead or _leads(history, reply)
         sender.failure = symptom if symptom in _RETRIED_SYMPTOMS else None
@@ -55,7 +48,7 @@ class Conversations:
 
     def retire(self, keep: int = MAX_OPEN_CONVERSATIONS) -> Iterator[AgentOutcome]:
         """Forget all but the `keep` latest conversations, and give how each ended."""
-        return self._lineage.retire(keep)
+        return self._tracker.retire(keep)
 
 
 def _turn_starts(history: Sequence[Message]) -> list[int]:

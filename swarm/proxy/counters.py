@@ -1,6 +1,4 @@
-"""What the proxy counts, and its Prometheus page."""
-
-from collections.abc import Mapping
+"""What the proxy counts."""
 
 from swarm.repairs import REPAIRS
 
@@ -15,15 +13,7 @@ MEANINGS = {
     "attempts_recorded": "Attempts written to the run folder",
     "attempts_only_counted": "Of those, attempts of which only the verdict was kept",
     "attempts_not_recorded": "Attempts that could not be written",
+    "attempts_vanished": "Attempts that were lost when the run folder was deleted",
     "attempts_not_decoded": "Attempts written with their raw tokens undecoded",
     "outcomes_not_recorded": "Agents whose ending could not be written",
 }
-
-
-def prometheus_text(counters: Mapping[str, int]) -> str:
-    """Every counter, in Prometheus's text format."""
-    lines = []
-    for name, meaning in MEANINGS.items():
-        metric = f"swarm_proxy_{name}_total"
-        lines += [f"# HELP {metric} {meaning}.", f"# TYPE {metric} counter", f"{metric} {counters.get(name, 0)}"]
-    return "\n".join(lines) + "\n"

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from swarm.diagnose import Decoder, JudgedAttempt
-from swarm.proxy.sighting import Sighting
+from swarm.diagnose import JudgedAttempt
+from swarm.formats.tokenizer import Decoder
+from swarm.repairs.flow import Flow
 from swarm.wire.documents import Json
 
 
@@ -16,8 +17,7 @@ class Hooks:
     """Names the agent that sent a request body. With None, the proxy works it out."""
     on_attempt: Callable[[JudgedAttempt], None] = lambda judged: None
     """Gets each attempt once it is recorded."""
-    on_reply: Callable[[Sighting], None] = lambda sighting: None
-    """Gets each reply once it is judged, with or without a record."""
-    warn: Callable[[str], None] = lambda message: None
+    on_flow: Callable[[Flow], None] = lambda flow: None
+    """Gets each client's request once its replies are judged, with or without a record."""
     decoder: Decoder | None = None
     """Decodes raw tokens, in place of the server's `/detokenize`."""

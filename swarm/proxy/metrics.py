@@ -1,14 +1,16 @@
 """The proxy's Prometheus page. No client can make its labels grow without bound."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily
 
-from swarm.proxy.counters import prometheus_text
-from swarm.proxy.sighting import Sighting
+from swarm.proxy.counters import MEANINGS
+from swarm.repairs.flow import Flow
+from swarm.repairs.ladder import flag_of
 from swarm.text import one_line
-from swarm.wire.endpoint import redact
+from swarm.wire.redaction import redact_text
 
 MOST_MODELS = 20
 OTHER_MODEL = "other"
@@ -39,27 +41,34 @@ class Metrics:
         gauge = prometheus.Gauge("swarm_proxy_requests_in_flight", "Requests being relayed.", registry=registry)
         gauge.set_function(in_flight)
         prometheus.ProcessCollector(registry=registry)
+        registry.register(self)
 
-    def add(self, sighting: Sighting) -> None:
-        exchange, verdict, model = sighting.exchange, sighting.judged.verdict, self._model_label(sighting)
-        repair, recovered = "+".join(sighting.repairs) or "none", "true" if sighting.recovered else "false"
-        self._replies.labels(model, exchange.api, verdict.symptom, verdict.cause, repair, recovered).inc()
-        # A quick refusal would make a failing server look fast.
-        if exchange.status == 200 and exchange.first_byte:
-            self._first_byte.labels(model, exchange.api).observe(exchange.first_byte - exchange.started)
-            if verdict.symptom != "cut":
-                self._whole.labels(model, exchange.api).observe(exchange.ended - exchange.started)
+    def add(self, flow: Flow) -> None:
+        model, repair = self._model_label(flow), "+".join(map(flag_of, flow.repairs)) or "none"
+        is_cured = flow.delivery().symptom == "ok"
+        for sent, judged in zip(flow.tries, flow.attempts, strict=True):
+            exchange, verdict = sent.exchange, judged.verdict
+            recovered = "true" if is_cured and verdict.symptom != "ok" else "false"
+            self._replies.labels(model, exchange.api, verdict.symptom, verdict.cause, repair, recovered).inc()
+            # A quick refusal would make a failing server look fast.
+            if exchange.status == 200 and exchange.first_byte:
+                self._first_byte.labels(model, exchange.api).observe(exchange.first_byte - exchange.started)
+                if sent.attempt.reply.cut is None:
+                    self._whole.labels(model, exchange.api).observe(exchange.ended - exchange.started)
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        for name, meaning in MEANINGS.items():
+            yield CounterMetricFamily(f"swarm_proxy_{name}", f"{meaning}.", self._counters[name])
 
     def page(self) -> bytes:
-        return prometheus_text(self._counters).encode() + prometheus.generate_latest(self._registry)
+        return prometheus.generate_latest(self._registry)
 
-    def _model_label(self, sighting: Sighting) -> str:
+    def _model_label(self, flow: Flow) -> str:
         """Only a name that the server has answered to takes one of the places."""
-        name = sighting.model
+        name = flow.model
         if name not in self._models:
-            is_served = sighting.exchange.status == 200 and 0 < len(name) <= _LONGEST_NAME
+            is_served = any(sent.exchange.status == 200 for sent in flow.tries) and 0 < len(name) <= _LONGEST_NAME
             if not is_served or len(self._models) >= MOST_MODELS:
                 return OTHER_MODEL
-            clean = redact(name.encode(errors="replace"), (*self._secrets, *sighting.secrets))
-            self._models[name] = one_line(clean.decode())
+            self._models[name] = one_line(redact_text(name, (*self._secrets, *flow.secrets)))
         return self._models[name]

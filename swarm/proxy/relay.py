@@ -1,220 +1,283 @@
-"""Carry one request upstream and its reply back."""
+"""Carry one flow over HTTP: its tries to the server, and the reply to the client."""
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Coroutine
-from dataclasses import dataclass
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-import aiohttp
 from aiohttp import web
+from multidict import CIMultiDict
 
-from swarm.diagnose.examiner import Examiner
-from swarm.proxy.planning import Planner, RelayPlan
-from swarm.proxy.restream import error_event
-from swarm.proxy.upstream import Upstream, UpstreamError, chunks_of, end_to_end, secrets_in
-from swarm.proxy.watcher import ReplyWatcher
-from swarm.repairs import ReplyContext
-from swarm.repairs.replies import AskUnary
-from swarm.repairs.settings import ProxySettings
-from swarm.repairs.streams import whole
-from swarm.wire import Exchange, assemble
-from swarm.wire.apis import AGENT_APIS, CHAT, WireApi
-from swarm.wire.documents import Json, parse, with_fields
+from swarm.proxy.gate import ClientStream, Gate
+from swarm.proxy.raw_tokens import TokenRemover, remover_of
+from swarm.proxy.transfer import ReplyReader, end_to_end, error_response
+from swarm.proxy.upstream import Upstream
+from swarm.record import Attempt
+from swarm.repairs import ladder
+from swarm.repairs.flow import Flow, Try
+from swarm.wire import Exchange, assemble, read_terms
+from swarm.wire.apis import WireApi
+from swarm.wire.documents import Json, encode, encode_event, parse, with_fields
 from swarm.wire.exchange import CLIENT_LEFT
+from swarm.wire.sse import EventSplitter
 
 T = TypeVar("T")
 
+REPAIRS_HEADER = "X-Swarm-Repairs"
 _STREAM_HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache"}
 _ABOUT_THE_BODY = ("Content-Length", "ETag")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Services:
-    """What all the requests through one proxy share."""
-
-    settings: ProxySettings
-    counters: Counter[str]
-    planner: Planner
-    upstream: Upstream
-    examiner: Examiner
-    recorder: ReplyWatcher | None
-    """Judges the replies. A `Recorder` also writes them down."""
+_LONGEST_EVENT = 16 * 2**20
+_LOOP_STOPPED = "the proxy stopped it, since its thinking looped"
 
 
 class Relay:
-    """One request. Each chunk is written before the next is read, so a slow client slows the server."""
+    """The `Carrier` of one flow. Each chunk is written before the next is read, so a slow client slows the server."""
 
-    def __init__(
-        self, services: Services, request: web.Request, plan: RelayPlan, *, then_hang_up: bool = False
-    ) -> None:
-        self._services, self._request, self._plan = services, request, plan
-        self._exchange = Exchange(api=plan.api or CHAT.name, request=plan.body, started=time.time())
-        self._watcher = services.recorder if plan.api else None
-        self._counters = Counter[str]()
-        self._received = bytearray()
-        self._upstream: aiohttp.ClientResponse | None = None
-        self._client = web.StreamResponse()
-        if then_hang_up:
-            self._client.force_close()
-        self._retries: list[Exchange] = []
-        self._recovered = False
+    def __init__(self, upstream: Upstream, request: web.Request, flow: Flow, client: web.StreamResponse) -> None:
+        self._upstream, self._request, self._flow, self._client = upstream, request, flow, client
+        self._stream = ClientStream(flow)
+        self._restreams = flow.stream_options is not None
+        self._reader: ReplyReader | None = None
+        """The reply that is under way, and that no try holds yet."""
+        self._asked_by = ""
+        self._readers: dict[Try, ReplyReader] = {}
+        self._gates: dict[Try, Gate] = {}
+        self._remover: TokenRemover | None = None
+        self._last_write = time.monotonic()
 
     async def run(self) -> web.StreamResponse:
+        flow = self._flow
         try:
-            await (self._restream() if self._plan.restream else self._forward(await self._send()))
-        except UpstreamError as error:
-            self._note("upstream_failures" if self._exchange.status is None else "replies_cut", str(error))
-            return await self._fail(str(error))
-        except ConnectionError:
-            self._note("clients_left", CLIENT_LEFT)
-        except asyncio.CancelledError:
-            self._note("clients_left", CLIENT_LEFT)
-            raise
+            reader = await self._keeping_alive(self._post(flow.body), if_unary=True)
+            if reader.is_compressed or not (self._restreams or ladder.acts_on_replies(flow)):
+                return await self._pass_on(reader)
+            await self._keeping_alive(self._receive(reader), if_unary=True)
+            return await self._deliver(await ladder.climb(flow, self))
+        except (ConnectionError, asyncio.CancelledError) as error:
+            flow.counters["clients_left"] += 1
+            if self._reader:
+                self._reader.exchange.fault = self._reader.exchange.fault or CLIENT_LEFT
+                self._end_try(self._reader)
+            if isinstance(error, asyncio.CancelledError):
+                raise
+            return self._client
         finally:
-            if self._upstream:
-                # This closes the connection of an unfinished reply, which makes the server stop generating.
-                self._upstream.release()
-            self._services.counters.update(self._counters)
-            if self._watcher:
-                self._report(self._watcher)
-        return self._client
+            if self._reader:
+                self._reader.close()
 
-    def _report(self, watcher: ReplyWatcher) -> None:
-        if self._upstream and self._upstream.headers.get("Content-Encoding", "identity") != "identity":
-            watcher.pass_over("The server compresses them, although it is asked not to.")
-            return
-        self._exchange.response = bytes(self._received)
-        self._exchange.ended = self._exchange.ended or time.time()
-        plan, exchanges = self._plan, [self._exchange, *self._retries]
-        mended = [repair for repair in plan.reply_repairs if self._counters[repair.counter[0]]]
-        flags = [repair.flag for repair in (*plan.repairs_made, *mended)] + [AskUnary.flag] * plan.restream
-        for exchange in exchanges:
-            watcher.add(
-                exchange,
-                secrets_in(self._request),
-                recovered=self._recovered or bool(mended),
-                tried_again=exchange is not exchanges[-1],
-                repairs=tuple(flags),
-                request=plan.request,
-            )
+    async def send(self, request: Json, asked_by: str) -> Try:
+        self._begin_try(asked_by)
+        reader = await self._keeping_alive(self._post(encode(request)))
+        return await self._keeping_alive(self._receive(reader), if_unary=True)
 
-    async def _send(self) -> aiohttp.ClientResponse:
-        if self._plan.asks_for_tokens:
-            response = await self._services.planner.asker.send(self._exchange.api, self._post)
+    async def send_aside(self, api: WireApi, request: Json, asked_by: str) -> Try:
+        self._begin_try(asked_by)
+        self._reader = reader = ReplyReader(Exchange(api=api.name, request=encode(request), started=time.time()))
+        await self._keeping_alive(reader.open(self._upstream.send(self._request, reader.exchange.request, api.route)))
+        await self._keeping_alive(reader.read_all())
+        return self._end_try(reader)
+
+    def _begin_try(self, asked_by: str) -> None:
+        self._asked_by = asked_by
+        self._flow.note(asked_by)
+
+    async def _post(self, body: bytes) -> ReplyReader:
+        flow, started = self._flow, time.time()
+
+        async def post(fields: Json) -> ReplyReader:
+            self._remover = remover_of(flow.examiner.source.added_keys(flow.route)) if fields else None
+            exchange = Exchange(api=flow.route.name, request=with_fields(body, fields), started=started)
+            self._reader = reader = ReplyReader(exchange)
+            await reader.open(self._upstream.send(self._request, exchange.request))
+            if reader.status != 200 and not reader.is_compressed:
+                await reader.read_all()
+            return reader
+
+        if not self._upstream.asks_for_tokens(flow, body):
+            return await post({})
+        return await flow.examiner.asker.send(flow.route.name, post, lambda reader: reader.body, flow.model)
+
+    async def _receive(self, reader: ReplyReader) -> Try:
+        """Read a reply to its end. A stream goes through a gate meanwhile."""
+        is_stream = reader.is_stream(was_asked_for=self._flow.request.get("stream") is True)
+        # A client that has been sent nothing but comments can still be given a whole reply as a stream.
+        is_streaming = bool(self._gates) or (
+            is_stream and not any(each.status == 200 for each in self._readers.values())
+        )
+        if reader.status != 200 or not is_streaming:
+            await reader.read_all()
+            return self._end_try(reader)
+        gate = Gate(self._stream)
+        await self._prepare(reader, as_stream=False)
+        if is_stream:
+            await self._let_through(reader, gate)
+        elif self._flow.api.is_whole(document := parse(self._clean(await reader.read_all()))):
+            await self._write(gate.feed(EventSplitter().feed(self._flow.api.as_stream(document, self._flow.request))))
+        sent = self._end_try(reader)
+        sent.was_stopped, sent.passed_calls = gate.screen.loops, gate.passed_calls
+        sent.passed_text = gate.screen.text.is_begun
+        self._gates[sent] = gate
+        return sent
+
+    async def _let_through(self, reader: ReplyReader, gate: Gate) -> None:
+        splitter, remover, client = EventSplitter(), self._remover, self._client
+        is_further_try = bool(self._gates)
+        if is_further_try:
+            self._stream.text += "".join(next(reversed(self._gates.values())).screen.text.passed).strip()
+        while True:
+            due = gate.due
+            if is_further_try:
+                due = min(filter(None, (due, self._last_write + self._flow.settings.keep_alive_seconds)))
+            if due is None:
+                chunk = await reader.read()
+            elif (chunk := await reader.read_until(due)) is None:
+                if gate.is_over:
+                    break
+                await self._write(gate.on_time() or (self._stream.sign_of_life() if self._is_idle() else b""))
+                continue
+            if not chunk:
+                break
+            events = splitter.feed(chunk)
+            if ready := gate.feed(list(filter(None, map(remover.from_event, events))) if remover else events):
+                self._last_write = time.monotonic()
+                await client.write(ready)
+            if gate.screen.loops:
+                reader.exchange.fault = _LOOP_STOPPED
+                return
+            if len(splitter.pending) > _LONGEST_EVENT or reader.is_too_long:
+                await client.write(gate.flush() + splitter.pending)
+                await reader.pass_rest(client)
+                gate.passed_calls = True
+                return
+        if splitter.pending:
+            rest = bytes(splitter.pending)
+            await self._write(gate.feed([remover.from_event(rest) if remover else rest], is_torn=True))
+
+    def _end_try(self, reader: ReplyReader) -> Try:
+        exchange, flow = reader.close(), self._flow
+        attempt = Attempt(
+            reply=assemble(exchange),
+            started=exchange.started,
+            ended=exchange.ended,
+            terms=flow.terms if exchange.api == flow.route.name else read_terms(exchange),
+            exchange=lambda: exchange,
+            asked_by=self._asked_by,
+        )
+        sent = Try(attempt=attempt, exchange=exchange, answer=attempt.reply, was_dropped=reader.was_dropped)
+        if reader.is_broken:
+            flow.counters["upstream_failures" if exchange.status is None else "replies_cut"] += 1
+        flow.tries.append(sent)
+        self._readers[sent], self._reader = reader, None
+        return sent
+
+    async def _pass_on(self, reader: ReplyReader) -> web.StreamResponse:
+        """No repair acts on this reply, so its bytes go on as they come."""
+        if reader.status is None:
+            self._end_try(reader)
+            return error_response(502, reader.exchange.fault or "")
+        remover, splitter = None if reader.is_compressed else self._remover, EventSplitter()
+        await self._prepare(reader, as_stream=False, keeps_length=not remover)
+        if remover and not reader.is_stream(was_asked_for=self._flow.request.get("stream") is True):
+            await self._client.write(self._clean(await reader.read_all()))
         else:
-            response = await self._post({})
-        self._exchange.status = response.status
-        return response
+            await self._write(reader.body)
+            while chunk := await reader.read():
+                await self._write(b"".join(map(remover.from_event, splitter.feed(chunk))) if remover else chunk)
+            await self._write(bytes(splitter.pending))
+        if not reader.is_compressed:
+            self._end_try(reader)
+        return self._cut_off() if reader.is_broken else self._client
 
-    async def _post(self, fields: Json) -> aiohttp.ClientResponse:
-        if self._upstream:
-            self._upstream.release()
-        self._exchange.request = body = with_fields(self._plan.body, fields)
-        will_read = bool(self._watcher) or self._plan.changes_reply
-        self._upstream = await self._services.upstream.send(self._request, body, will_read=will_read)
-        return self._upstream
+    async def _deliver(self, delivered: Try) -> web.StreamResponse:
+        flow, reader = self._flow, self._readers[delivered]
+        others = [each for each in flow.tries if each is not delivered and each.exchange.status == 200]
+        extra_tokens = sum(each.generated_tokens for each in others)
+        if delivered.exchange.api != flow.api.name:
+            # The answer of a request that was sent aside takes the place of the failed reply's ending.
+            host = next(each for each in reversed(flow.tries) if each.exchange.api == flow.api.name)
+            extra_tokens += delivered.generated_tokens - host.generated_tokens
+            delivered = Try(attempt=host.attempt, exchange=host.exchange, answer=delivered.answer)
+            reader, gate = self._readers[host], self._gates.get(host)
+        else:
+            gate = self._gates.get(delivered)
+        if gate:
+            is_changed = len(flow.tries) > 1 or delivered.is_mended or self._stream.writer
+            comment = f": {REPAIRS_HEADER}: {self._repairs()}\n\n".encode() if is_changed else b""
+            await self._write(gate.finish(delivered, extra_tokens, comment))
+            return self._cut_off() if delivered.answer.cut and reader.is_broken else self._client
+        return await self._deliver_whole(delivered, reader, extra_tokens)
 
-    async def _forward(self, response: aiohttp.ClientResponse) -> None:
-        plan, chunks = self._plan, self._chunks(response)
-        repairable = plan.changes_reply and response.status == 200 and "Content-Encoding" not in response.headers
-        if repairable and response.content_type == "text/event-stream":
-            for repair in plan.reply_repairs:
-                chunks = repair.repair_stream(self._context(), chunks)
-        elif repairable:
-            chunks = self._repaired_whole(chunks)
-        if not self._client.prepared:
-            self._client.set_status(response.status, response.reason)
-            self._client.headers.extend(end_to_end(response.headers, without=_ABOUT_THE_BODY if repairable else ()))
-            await self._client.prepare(self._request)
-        async for chunk in chunks:
-            await self._client.write(chunk)
-
-    async def _restream(self) -> None:
-        response = await self._keeping_alive(self._send())
-        # An error goes on as it is while that is possible, and so does a stream that was not asked for.
-        if response.content_type == "text/event-stream" or (response.status != 200 and not self._client.prepared):
-            return await self._forward(response)
-        api, body = AGENT_APIS[self._exchange.api], await whole(self._chunks(response))
-        if response.status != 200 or not api.is_whole(parse(body)):
-            refusal = assemble(Exchange(api=api.name, request=b"", response=body, status=response.status))
-            raise UpstreamError(refusal.error or "the server's reply is not a whole one")
-        body = await self._repaired(body)
-        if not self._client.prepared:
-            self._client.headers.extend(end_to_end(response.headers, without=_ABOUT_THE_BODY))
-        await self._write_events(api.as_stream(parse(body), self._plan.request))
-        self._services.counters["replies_restreamed"] += 1
-        return None
-
-    async def _keeping_alive(self, work: Coroutine[Any, Any, T]) -> T:
-        """A long silence would outlast a streaming client's patience, so send it comments meanwhile."""
-        if self._plan.request.get("stream") is not True:
-            return await work
-        waiting = asyncio.create_task(work)
-        try:
-            while not (await asyncio.wait([waiting], timeout=self._services.settings.keep_alive_seconds))[0]:
-                await self._write_events(b": waiting for the whole reply\n\n")
-            return waiting.result()
-        finally:
-            waiting.cancel()
-
-    async def _resend(self, api: WireApi, body: bytes) -> Exchange:
-        exchange = await self._keeping_alive(self._services.upstream.exchange(self._request, api, body))
-        if body is self._exchange.request:
-            self._retries.append(exchange)
-        return exchange
-
-    def _note_recovery(self) -> None:
-        self._recovered = True
-
-    async def _write_events(self, events: bytes) -> None:
-        if not self._client.prepared:
-            self._client.headers.update(_STREAM_HEADERS)
-            await self._client.prepare(self._request)
-        await self._client.write(events)
+    async def _deliver_whole(self, delivered: Try, reader: ReplyReader, extra_tokens: int) -> web.StreamResponse:
+        api, body, answer = self._flow.api, self._clean(delivered.exchange.response), delivered.answer
+        needs_document = reader.status == 200 and (delivered.is_mended or extra_tokens or self._restreams)
+        if needs_document and api.is_whole(document := parse(body)):
+            if delivered.is_mended:
+                document = api.with_answer(document, delivered.attempt.reply, answer)
+            api.add_usage(document, extra_tokens)
+            if self._restreams:
+                await self._prepare(reader, as_stream=True)
+                await self._client.write(api.as_stream(document, {"stream_options": self._flow.stream_options}))
+                return self._client
+            body = encode(document)
+        elif self._client.prepared or reader.status is None or (self._restreams and reader.status == 200):
+            return await self._fail(answer.error or "the server's reply is not a whole one")
+        if not reader.is_broken:
+            self._client.content_length = len(body)
+        await self._prepare(reader, as_stream=False)
+        await self._client.write(body)
+        return self._cut_off() if reader.is_broken else self._client
 
     async def _fail(self, message: str) -> web.StreamResponse:
         if not self._client.prepared:
             return error_response(502, message)
+        error = {"message": message, "type": "upstream_error", "code": "upstream_error", "param": None}
+        await self._client.write(encode_event(self._flow.api.error_event(error)))
+        return self._cut_off()
+
+    def _cut_off(self) -> web.StreamResponse:
+        """Closing before the last chunk shows the client that the reply was cut."""
         if transport := self._request.transport:
-            if self._plan.restream:
-                await self._client.write(error_event(self._exchange.api, message))
-            # Closing before the last chunk shows the client that the reply was cut.
             transport.close()
         return self._client
 
-    def _chunks(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-        return chunks_of(response, self._exchange if self._watcher else None, self._received)
+    async def _prepare(self, reader: ReplyReader | None, *, as_stream: bool, keeps_length: bool = False) -> None:
+        client = self._client
+        if client.prepared:
+            return
+        if reader and reader.response:
+            client.set_status(reader.response.status, reader.response.reason)
+            client.headers.extend(end_to_end(reader.response.headers, without=() if keeps_length else _ABOUT_THE_BODY))
+        if as_stream:
+            client.headers.update(CIMultiDict(_STREAM_HEADERS))
+        if self._flow.repairs:
+            client.headers[REPAIRS_HEADER] = self._repairs()
+        await client.prepare(self._request)
 
-    async def _repaired_whole(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        yield await self._repaired(await whole(chunks))
+    def _repairs(self) -> str:
+        return ", ".join(map(ladder.flag_of, self._flow.repairs))
 
-    async def _repaired(self, body: bytes) -> bytes:
-        for repair in self._plan.reply_repairs:
-            body = await repair.repair_reply(self._context(), body)
-        return body
+    def _clean(self, body: bytes) -> bytes:
+        return self._remover.from_body(body) if self._remover else body
 
-    def _context(self) -> ReplyContext:
-        services = self._services
-        return ReplyContext(
-            api=AGENT_APIS[self._exchange.api],
-            request=self._plan.request,
-            examiner=services.examiner,
-            dialect=services.planner.dialect,
-            counters=self._counters,
-            settings=services.settings,
-            body=self._exchange.request,
-            resend=self._resend,
-            note_recovery=self._note_recovery,
-        )
+    async def _write(self, data: bytes) -> None:
+        if data:
+            self._last_write = time.monotonic()
+            await self._client.write(data)
 
-    def _note(self, counter: str, fault: str) -> None:
-        self._services.counters[counter] += 1
-        self._exchange.fault = self._exchange.fault or fault
+    def _is_idle(self) -> bool:
+        return time.monotonic() >= self._last_write + self._flow.settings.keep_alive_seconds
 
-
-def error_response(status: int, message: str) -> web.Response:
-    """An error of the proxy's own, in a shape that the SDKs of OpenAI and Anthropic both read."""
-    error = {"message": f"swarm proxy: {message}", "type": "proxy_error", "param": None, "code": status}
-    return web.json_response({"type": "error", "error": error}, status=status)
+    async def _keeping_alive(self, work: Coroutine[Any, Any, T], *, if_unary: bool = False) -> T:
+        """A long silence would outlast a streaming client's patience."""
+        if not (self._restreams or (self._gates and not if_unary)):
+            return await work
+        waiting = asyncio.create_task(work)
+        try:
+            seconds = self._flow.settings.keep_alive_seconds
+            while not (await asyncio.wait([waiting], timeout=self._last_write + seconds - time.monotonic()))[0]:
+                if self._is_idle():
+                    await self._prepare(None, as_stream=True)
+                    await self._write(self._stream.sign_of_life())
+            return waiting.result()
+        finally:
+            waiting.cancel()

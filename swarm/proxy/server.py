@@ -1,6 +1,7 @@
 """The proxy between a client and a server. It repairs and judges their traffic, and can record it."""
 
 import asyncio
+import logging
 import os
 import socket
 from collections import Counter
@@ -9,24 +10,22 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
+from secrets import token_urlsafe
+from urllib.parse import quote, urlsplit
 
 from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
 
-from swarm.diagnose.examiner import Examiner
 from swarm.errors import SwarmError, UsageError
 from swarm.proxy.hooks import Hooks
-from swarm.proxy.planning import Planner
-from swarm.proxy.recorder import Recorder, reserve
-from swarm.proxy.relay import Services
+from swarm.proxy.recorder import Recorder
 from swarm.proxy.routes import Routes
-from swarm.proxy.upstream import Upstream
+from swarm.proxy.upstream import LONGEST_HEADER, Upstream
 from swarm.proxy.watcher import ReplyWatcher
 from swarm.record import RunWriter
+from swarm.record.archive import reserve
 from swarm.repairs.settings import ProxySettings
 from swarm.wire import Endpoint
-from swarm.wire.client import Client
-from swarm.wire.token_sources.identity import ServerIdentity
 
 __all__ = ["Hooks", "Proxy", "serve_proxy"]
 
@@ -36,8 +35,15 @@ _SHUTDOWN_SECONDS = 0.5
 _DRAIN_CHECK_SECONDS = 0.05
 
 
-async def _nothing_to_drain(seconds: float) -> int:
-    return 0
+def _without_the_request(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the header that it cannot read, which may hold a key."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError | web.RequestPayloadError):
+        record.msg, record.args, record.exc_info = "A malformed request was refused: %s.", (type(error).__name__,), None
+    return True
+
+
+_http_log = logging.getLogger(f"{__name__}.http")
+_http_log.addFilter(_without_the_request)
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,9 @@ class Proxy:
     """The base URL for clients, ending in `/v1`."""
     counters: Counter[str]
     """Live counts, named as in `swarm.proxy.counters`."""
-    drain: Callable[[float], Awaitable[int]] = _nothing_to_drain
+    page_url: str
+    """The live page's address, with its token."""
+    drain: Callable[[float], Awaitable[int]]
     """Stops listening, and gives running requests so many seconds to end. Returns how many still run."""
 
 
@@ -66,43 +74,35 @@ async def serve_proxy(
 ) -> AsyncIterator[Proxy]:
     """Serve while the block runs. The record in `out_dir` is complete when it ends. Port 0 takes a free one.
 
-    `page_token` opens the live page to whoever has it. A caller that judges the replies itself can turn `judge` off.
+    Without a `page_token`, one is made up. A caller that judges the replies itself can turn `judge` off.
+    A key that `upstream` only took from the environment is not sent, unless `settings.replace_key` asks for that.
     """
     target = urlsplit(upstream.route(""))
     if target.port == port and (target.hostname == host or {target.hostname, host} <= _THIS_MACHINE):
         raise UsageError(f"The proxy would be its own upstream. Give --port another number than {port}.")
-    hooks, counters = hooks or Hooks(), Counter[str]()
-    planner = Planner(settings, counters, hooks.warn, recording=out_dir is not None)
+    hooks, counters, page_token = hooks or Hooks(), Counter[str](), (page_token or "").strip() or token_urlsafe(24)
+    if not (upstream.names_its_key or settings.replace_key):
+        upstream = Endpoint(upstream.url, None)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         if isinstance(out_dir, Path):
             stack.enter_context(reserve(out_dir))
-        client = await stack.enter_async_context(Client(upstream))
-        identity = ServerIdentity(client)
-        stack.push_async_callback(identity.close)
+        server = Upstream(upstream, settings, hooks.decoder, is_recorded=out_dir is not None)
+        await stack.enter_async_context(server)
         watcher: ReplyWatcher | None = None
         if out_dir is not None:
-            watcher = Recorder(out_dir, client, settings, hooks, counters, identity)
+            watcher = Recorder(out_dir, server, settings, hooks, counters)
         elif judge:
-            watcher = ReplyWatcher(client, settings, hooks, counters, identity)
-        services = Services(
-            settings=settings,
-            counters=counters,
-            planner=planner,
-            upstream=Upstream(upstream, replace_key=settings.replace_key),
-            examiner=Examiner(client, decoder=hooks.decoder),
-            recorder=watcher,
-        )
-        identity.listeners += [planner.asker.use, services.examiner.use]
-        stack.push_async_callback(services.upstream.close)
+            watcher = ReplyWatcher(server, settings, hooks, counters)
         if watcher:
             stack.push_async_callback(watcher.close)
-        routes = Routes(services, identity, upstream, page_token)
+        routes = Routes(server, settings, counters, watcher, page_token)
         runner = web.AppRunner(
             routes.app,
             handler_cancellation=True,
-            auto_decompress=False,
+            logger=_http_log,
             access_log=None,
+            max_field_size=LONGEST_HEADER,
             shutdown_timeout=_SHUTDOWN_SECONDS,
         )
         await runner.setup()
@@ -110,7 +110,9 @@ async def serve_proxy(
         site = web.SockSite(runner, listener, backlog=_BACKLOG)
         await site.start()
         address = f"[{host}]" if ":" in host else host
-        yield Proxy(f"http://{address}:{listener.getsockname()[1]}/v1", counters, partial(_drain, routes, site, runner))
+        root = f"http://{address}:{listener.getsockname()[1]}"
+        page_url = f"{root.replace('//0.0.0.0:', '//127.0.0.1:')}/swarm/?token={quote(page_token, errors='replace')}"
+        yield Proxy(f"{root}/v1", counters, page_url, partial(_drain, routes, site, runner))
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,91 +1,158 @@
-"""The proxy's side of the connection to the server. It is the only place that the proxy connects to."""
+"""One server behind the proxy, and what is known of it. It is the only place that the proxy connects to."""
 
-import time
-from collections.abc import AsyncIterator, Iterable
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Self
 
 import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict, CIMultiDictProxy
+from multidict import CIMultiDict
 from yarl import URL
 
-from swarm.wire import Endpoint, Exchange
-from swarm.wire.apis import ROUTES, WireApi
-from swarm.wire.endpoint import redact
+from swarm.formats.tokenizer import Decoder
+from swarm.proxy.transfer import LARGE_BYTES, UpstreamError, end_to_end
+from swarm.repairs import REPAIRS, ladder
+from swarm.repairs.flow import Flow, ServerFacts
+from swarm.repairs.rescue import Rescue
+from swarm.repairs.settings import ProxySettings
+from swarm.session.examiner import Examiner
+from swarm.session.model_format import ModelFormats
+from swarm.wire import Endpoint
+from swarm.wire.apis import ROUTES, WireApi, api_at
+from swarm.wire.client import Client
+from swarm.wire.redaction import redact_text
+from swarm.wire.secrets import secrets_in
 from swarm.wire.token_sources import TOKEN_SOURCES
-from swarm.wire.transfer import MAX_REPLY_BYTES
+from swarm.wire.token_sources.asking import TokenAsker
+from swarm.wire.token_sources.identity import ServerIdentity
 
+_log = logging.getLogger(__name__)
+
+LONGEST_HEADER = 64 * 2**10
 _CONNECT_SECONDS = 15
 # vLLM closes idle connections after 5 s. Reusing one as it closes would look like a server fault.
 _KEEP_ALIVE_SECONDS = 3
-_HOP_BY_HOP = (
-    "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "TE", "Trailer",
-    "Transfer-Encoding", "Upgrade",
-)  # fmt: skip
 _HANGING_UP = {source.hangs_up_as for source in TOKEN_SOURCES if source.hangs_up_as}
 _KEY_HEADERS = ("Authorization", "Api-Key", "X-Api-Key")
-
-
-class UpstreamError(Exception):
-    """The server did not answer, or broke off. The message holds no secret."""
+# The proxy's own HTTP server has decoded these.
+_DECODED = ("gzip", "deflate", "br", "zstd")
 
 
 class Upstream:
-    """Sends a client's requests on. Close it when done."""
+    """Use it with `async with`. The endpoint's key goes with requests that bring none."""
 
-    def __init__(self, endpoint: Endpoint, *, replace_key: bool) -> None:
-        self._endpoint, self._replace_key = endpoint, replace_key
+    def __init__(
+        self, endpoint: Endpoint, settings: ProxySettings, decoder: Decoder | None = None, *, is_recorded: bool = False
+    ) -> None:
+        self.endpoint, self._settings = endpoint, settings
         self._root = URL(endpoint.route(""))
-        self.session = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS))
+        self._repairs = [repair for repair in REPAIRS if repair.is_on(settings)]
+        self._always_asks = settings.asks_for_tokens(recording=is_recorded)
+        self._has_decoder = decoder is not None
+        self._client = Client(Endpoint(endpoint.url, None))
+        self.identity = ServerIdentity(self._client)
+        self.facts = ServerFacts(formats=ModelFormats(settings.chosen_format))
+        self._examiner = Examiner(self._client, decoder=decoder)
+        self._examiner.asker = TokenAsker(on_refusal=_warn_of_refusal)
+        self.identity.listeners.append(self._examiner.use)
         self._without_reuse: aiohttp.ClientSession | None = None
 
-    async def close(self) -> None:
-        await self.session.close()
-        if self._without_reuse:
-            await self._without_reuse.close()
+    async def __aenter__(self) -> Self:
+        self._stack = stack = AsyncExitStack()
+        await stack.enter_async_context(self._client)
+        self._session = await self._open_session(keepalive_timeout=_KEEP_ALIVE_SECONDS)
+        stack.push_async_callback(self.identity.close)
+        stack.push_async_callback(self.facts.formats.close)
+        return self
 
-    async def send(
-        self, request: web.Request, body: bytes, *, will_read: bool, path: str | None = None
-    ) -> aiohttp.ClientResponse:
-        """Send `request` with `body`, to its own path or another. `will_read` asks for an uncompressed reply."""
+    async def __aexit__(self, *error: object) -> None:
+        await self._stack.aclose()
+
+    async def open_flow(self, request: web.Request, api: WireApi, body: bytes) -> Flow:
+        """The flow of a client's request, with the request mended."""
+        secrets = secrets_in(request.headers.items(), request.query.items())
+        keys = {name: value for name, value in self.headers_for(request).items() if secrets_in([(name, value)])}
+        if self._repairs or self._always_asks:
+            await self.identity.glance(keys)
+        examiner = self.examiner_for(keys, secrets)
+
+        def mended() -> Flow:
+            flow = Flow(
+                route=api, body=body, settings=self._settings, server=self.facts, examiner=examiner, secrets=secrets
+            )
+            ladder.mend_request(flow, self._repairs)
+            return flow
+
+        flow = await asyncio.to_thread(mended) if len(body) > LARGE_BYTES else mended()
+        if self.identity.version and flow.steps and flow.format is None:
+            self.facts.formats.ask(flow.model, examiner.source)
+        return flow
+
+    def examiner_for(self, keys: Mapping[str, str], secrets: tuple[str, ...] = ()) -> Examiner:
+        """Its queries carry a client's key."""
+        return self._examiner.using(self._client.with_headers(keys, (*secrets, *self.endpoint.secrets)), None)
+
+    def asks_for_tokens(self, flow: Flow, body: bytes) -> bool:
+        """Unless told to, it asks only an engine that is known to give whole tokens, and only for `rescue`."""
+        source = flow.examiner.source
+        keys = source.added_keys(flow.route)
+        can_use = bool(self.identity.version or self._has_decoder) and "logprobs" not in keys.choice
+        is_wanted = self._settings.token_ids and can_use and flow.may_call and Rescue.name in flow.steps
+        is_wanted = self._always_asks or (is_wanted and ladder.acts_on_replies(flow))
+        return is_wanted and bool(flow.request) and not keys.are_used_by(flow.request) and source.has_tokens_for(body)
+
+    def headers_for(self, request: web.Request) -> CIMultiDict[str]:
         headers = end_to_end(request.headers, without=("Host", "Content-Length", "Expect"))
-        if will_read:
+        if headers.get("Content-Encoding", "").lower() in _DECODED:
+            del headers["Content-Encoding"]
+        if request.method == "POST" and api_at(request.path):
             headers["Accept-Encoding"] = "identity"
         if self._root.user is not None:
             headers.popall("Authorization", None)
-        # A request with an Origin comes from a web page, which must not borrow our key.
-        elif "Origin" not in headers and (self._replace_key or not any(name in headers for name in _KEY_HEADERS)):
-            headers.update(self._endpoint.headers)
-            if self._endpoint.key and ("X-Api-Key" in headers or "anthropic-version" in headers):
-                headers["X-Api-Key"] = self._endpoint.key
+        # A request with an Origin comes from a web page, which must not borrow the operator's key.
+        elif "Origin" not in headers and (self._settings.replace_key or not any(map(headers.get, _KEY_HEADERS))):
+            headers.update(self.endpoint.headers)
+            if self.endpoint.key and ("X-Api-Key" in headers or "anthropic-version" in headers):
+                headers["X-Api-Key"] = self.endpoint.key
+        return headers
+
+    async def send(self, request: web.Request, body: bytes, path: str | None = None) -> aiohttp.ClientResponse:
+        """Send `request` with `body`, to its own path or another."""
         try:
-            response = await (self._without_reuse or self.session).request(
+            response = await (self._without_reuse or self._session).request(
                 request.method,
                 self._url(request.rel_url, path),
-                headers=headers,
+                headers=self.headers_for(request),
                 data=body or None,
                 allow_redirects=False,
             )
         except (aiohttp.ClientError, OSError) as error:
-            reason = redact((str(error) or type(error).__name__).encode(), self._endpoint.secrets, is_error=True)
-            raise UpstreamError(f"no reply from {self._endpoint!r}: {reason.decode()}") from None
+            raise self._error(error, request) from None
         if not self._without_reuse and response.headers.get("Server") in _HANGING_UP:
             # A short reply's connection is back in the pool by now, and the next request on it would be lost.
-            self._without_reuse = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+            self._without_reuse = await self._open_session(force_close=True)
         return response
 
-    async def exchange(self, request: web.Request, api: WireApi, body: bytes) -> Exchange:
-        """A request of the proxy's own, with a client's headers. A failure is in the result, never raised."""
-        exchange, received = Exchange(api=api.name, request=body, started=time.time()), bytearray()
+    async def open_socket(self, request: web.Request, protocols: list[str]) -> aiohttp.ClientWebSocketResponse:
+        """Raises `aiohttp.WSServerHandshakeError` if the server answers without an upgrade."""
+        headers = [
+            pair for pair in self.headers_for(request).items() if not pair[0].lower().startswith("sec-websocket")
+        ]
         try:
-            async with await self.send(request, body, will_read=True, path=api.route) as response:
-                exchange.status = response.status
-                async for _ in chunks_of(response, exchange, received):
-                    if exchange.fault:
-                        break
-        except UpstreamError as error:
-            exchange.fault = str(error)
-        exchange.response, exchange.ended = bytes(received), time.time()
-        return exchange
+            url, limit = self._url(request.rel_url, None), self._settings.max_body_bytes
+            return await self._session.ws_connect(url, headers=headers, protocols=protocols, max_msg_size=limit)
+        except aiohttp.WSServerHandshakeError:
+            raise
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._error(error, request) from None
+
+    def _error(self, error: Exception, request: web.Request) -> UpstreamError:
+        secrets = (*self.endpoint.secrets, *secrets_in(request.headers.items(), request.query.items()))
+        reason = redact_text(str(error) or type(error).__name__, secrets, is_error=True)
+        was_reached = not isinstance(error, aiohttp.ClientConnectorError | asyncio.TimeoutError)
+        return UpstreamError(f"no reply from {self.endpoint!r}: {reason}", was_reached=was_reached)
 
     def _url(self, target: URL, path: str | None) -> URL:
         root = self._root
@@ -102,45 +169,31 @@ class Upstream:
             encoded=True,
         )
 
-
-def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=connector,
-        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        auto_decompress=False,
-    )
-
-
-async def chunks_of(
-    response: aiohttp.ClientResponse, exchange: Exchange | None, copy: bytearray
-) -> AsyncIterator[bytes]:
-    """The reply's bytes as they come. With an `exchange`, they are timed, and kept in `copy`."""
-    try:
-        while chunk := await response.content.readany():
-            if exchange and not exchange.fault:
-                exchange.ended = time.time()
-                exchange.first_byte = exchange.first_byte or exchange.ended
-                copy += chunk
-                if len(copy) > MAX_REPLY_BYTES:
-                    exchange.fault = f"the reply passed {MAX_REPLY_BYTES >> 20} MB"
-            yield chunk
-    except (aiohttp.ClientError, OSError):
-        raise UpstreamError("the connection broke in the middle of the reply") from None
+    async def _open_session(
+        self, *, force_close: bool = False, keepalive_timeout: float | None = None
+    ) -> aiohttp.ClientSession:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=force_close, keepalive_timeout=keepalive_timeout),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            max_field_size=LONGEST_HEADER,
+            middlewares=(_without_redirected_upgrades,),
+        )
+        return await self._stack.enter_async_context(session)
 
 
-def end_to_end(headers: CIMultiDictProxy[str], without: Iterable[str] = ()) -> CIMultiDict[str]:
-    """The headers that a proxy passes on."""
-    kept = CIMultiDict(headers)
-    named = [name.strip() for value in headers.getall("Connection", ()) for name in value.split(",")]
-    for name in (*_HOP_BY_HOP, *named, *without):
-        kept.popall(name, None)
-    return kept
+async def _without_redirected_upgrades(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp has no switch for the redirects of a WebSocket handshake."""
+    response = await send(request)
+    if "Upgrade" in request.headers and 300 <= response.status < 400:
+        response.close()
+        raise aiohttp.WSServerHandshakeError(response.request_info, (), status=502, message="it redirects")
+    return response
 
 
-def secrets_in(request: web.Request) -> tuple[str, ...]:
-    """The keys that a client sent, which must not reach the record."""
-    values = [words[-1] for name in _KEY_HEADERS if (words := request.headers.get(name, "").split())]
-    values += [value for name, value in request.query.items() if "key" in name.lower() or "token" in name.lower()]
-    return tuple(value for value in values if value.isascii() and len(value) >= 8)
+def _warn_of_refusal() -> None:
+    _log.warning("The server refuses requests for raw tokens for a model, so its lost calls cannot be restored.")

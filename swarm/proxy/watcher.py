@@ -7,47 +7,31 @@ a turn ends many requests.
 """
 
 import asyncio
+import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from swarm.diagnose import JudgedAttempt, judge, judge_attempt
-from swarm.diagnose.examiner import Examiner, new_attempt
+from swarm.diagnose import judge_attempt
 from swarm.proxy.hooks import Hooks
-from swarm.proxy.sighting import Sighting
-from swarm.record import Attempt
+from swarm.proxy.transfer import LARGE_BYTES
+from swarm.proxy.upstream import Upstream
+from swarm.repairs.flow import Flow, Try
 from swarm.repairs.settings import ProxySettings
-from swarm.wire import Exchange
-from swarm.wire.client import Client
-from swarm.wire.documents import Json, parse
-from swarm.wire.endpoint import redact
-from swarm.wire.token_sources.identity import ServerIdentity
+from swarm.wire.redaction import redact_text
+
+_log = logging.getLogger(__name__)
 
 # At the end, for the last decodings.
 _PATIENCE_SECONDS = 5
 _DECODING_SECONDS = 30
 _REPLAYING_SECONDS = 600
+_LEARNING_SECONDS = 5
 _LANE_REPLIES = 1024
 _LANE_BYTES = 32 * 2**20
 _DECODINGS_AT_ONCE = 64
-
-
-@dataclass(eq=False, kw_only=True)
-class Passed:
-    """A reply that has ended and has no verdict yet. The fields are those of `Sighting`."""
-
-    exchange: Exchange
-    secrets: tuple[str, ...]
-    repairs: tuple[str, ...]
-    recovered: bool
-    tried_again: bool
-    """The proxy itself sent the request once more after this reply."""
-    model: str = ""
-
-    @property
-    def size(self) -> int:
-        return len(self.exchange.request) + len(self.exchange.response)
 
 
 @dataclass(eq=False)
@@ -60,144 +44,164 @@ class _Lane:
 
 
 class ReplyWatcher:
-    """Gives each of its `listeners` every reply with its verdict."""
+    """Gives each of its `listeners` every flow, with the verdicts on its tries and with its delivery."""
 
     def __init__(
         self,
-        client: Client,
+        upstream: Upstream,
         settings: ProxySettings,
         hooks: Hooks,
         counters: Counter[str],
-        identity: ServerIdentity | None = None,
         *,
         recording: bool = False,
     ) -> None:
-        self.listeners: list[Callable[[Sighting], None]] = [hooks.on_reply]
-        self._client, self._settings, self._hooks, self._counters = client, settings, hooks, counters
+        self.listeners: list[Callable[[Flow], None]] = [hooks.on_flow]
+        self._upstream, self._settings, self._hooks, self._counters = upstream, settings, hooks, counters
         asks_for_tokens = settings.asks_for_tokens(recording=recording)
         self._examines_all = asks_for_tokens or recording
-        replays = settings.replays if asks_for_tokens else 0
-        self._examiner = Examiner(client, decoder=hooks.decoder, dialect=settings.chosen_dialect, replays=replays)
-        self._identity = identity or ServerIdentity(client)
-        self._identity.listeners.append(self._examiner.use)
+        self._replays = settings.replays if asks_for_tokens else 0
         # Failures have a lane of their own: their causes depend on the decoding, and healthy replies outnumber them.
         self._healthy, self._failed = _Lane(), _Lane()
-        self._waiting: dict[Passed, tuple[Attempt, _Lane, asyncio.Task[None]]] = {}
+        self._waiting: dict[Flow, tuple[_Lane, asyncio.Task[None]]] = {}
+        self._thread = ThreadPoolExecutor(1)
+        self._in_thread: set[asyncio.Future[None]] = set()
         self._taken = 0
 
-    def add(
-        self,
-        exchange: Exchange,
-        client_secrets: tuple[str, ...],
-        *,
-        recovered: bool = False,
-        tried_again: bool = False,
-        repairs: tuple[str, ...] = (),
-        request: Json | None = None,
-    ) -> None:
-        """Take an exchange that has ended. `request` is its body, if the caller has parsed that already."""
-        self._taken += 1
-        passed = Passed(
-            exchange=exchange, secrets=client_secrets, repairs=repairs, recovered=recovered, tried_again=tried_again
-        )
+    def add(self, flow: Flow) -> None:
+        """Take a flow that has ended."""
+        if not flow.tries:
+            self._count(
+                "replies_not_judged", "Some replies cannot be judged, since the server compresses them unasked."
+            )
+            return
+        self._taken += len(flow.tries)
         # The client gets the end of its reply first.
-        asyncio.get_running_loop().call_soon(self._take, passed, request)
-
-    def pass_over(self, reason: str) -> None:
-        """Count a reply that cannot be judged."""
-        self._count("replies_not_judged", f"Some replies cannot be judged, and traffic goes on. {reason}")
+        asyncio.get_running_loop().call_soon(self._in_order, flow, self._judge_and_place, self._admit)
 
     async def close(self) -> None:
         """Judge what is left. Cancelling this skips the wait for the server, not the judging."""
         try:
             await asyncio.sleep(0)
+            await self._thread_is_idle()
             if self._waiting:
-                await asyncio.wait([task for *_, task in self._waiting.values()], timeout=_PATIENCE_SECONDS)
+                await asyncio.wait([task for _, task in self._waiting.values()], timeout=_PATIENCE_SECONDS)
         finally:
-            tasks = [task for *_, task in self._waiting.values()]
+            tasks = [task for _, task in self._waiting.values()]
             for task in tasks:
                 task.cancel()
-            for passed in list(self._waiting):
-                self._release(passed)
+            for flow in list(self._waiting):
+                self._release(flow)
+            self._thread.shutdown()
             self._finish()
-        await asyncio.gather(*tasks, self._identity.close(), return_exceptions=True)
+        await asyncio.gather(*tasks, self._thread_is_idle(), return_exceptions=True)
 
-    def _place(self, passed: Passed, attempt: Attempt, request: Json, symptom: str) -> None:
-        """Sees replies in the order in which they ended, each with the symptom that shows without raw tokens."""
+    def _place(self, flow: Flow) -> None:
+        """Sees flows in the order in which they ended, judged without the evidence that is still to come."""
 
-    def _keep(self, sighting: Sighting) -> None:
-        """Sees each reply before the listeners do."""
+    def _keep(self, flow: Flow) -> None:
+        """Sees each flow before the listeners do."""
 
     def _finish(self) -> None:
-        """Runs once every reply is judged."""
+        """Runs once every flow is judged."""
 
-    def _take(self, passed: Passed, request: Json | None) -> None:
-        with self._guarded(passed):
-            attempt = new_attempt(passed.exchange)
-            request = parse(passed.exchange.request) if request is None else request
-            passed.model = str(request.get("model") or "")
-            if not (self._examines_all or attempt.reply.token_ids):
-                self._judge(passed, attempt)
-                return
-            symptom = judge(attempt.reply).symptom
-            self._place(passed, attempt, request, symptom)
-            self._admit(passed, attempt, self._healthy if symptom == "ok" else self._failed)
-
-    def _admit(self, passed: Passed, attempt: Attempt, lane: _Lane) -> None:
-        is_full = lane.replies >= _LANE_REPLIES or (lane.replies and lane.size + passed.size > _LANE_BYTES)
-        # Tokens that a client or a repair asked for are worth a request to the server only after a failure.
-        if is_full or (lane is self._healthy and not self._examines_all):
-            self._judge(passed, attempt)
-            return
-        self._identity.ask()
-        lane.replies += 1
-        lane.size += passed.size
-        self._waiting[passed] = attempt, lane, asyncio.create_task(self._wait_for_server(passed, attempt, lane))
-
-    async def _wait_for_server(self, passed: Passed, attempt: Attempt, lane: _Lane) -> None:
-        try:
-            await self._identity.answered()
-            patience = _REPLAYING_SECONDS if self._examiner.may_replay(passed.exchange) else _DECODING_SECONDS
-            with suppress(TimeoutError):
-                async with asyncio.timeout(patience), lane.turns:
-                    await self._examiner.gather(attempt, passed.exchange)
-        finally:
-            if passed in self._waiting:
-                self._release(passed)
-
-    def _release(self, passed: Passed) -> None:
-        attempt, lane, _ = self._waiting.pop(passed)
-        lane.replies -= 1
-        lane.size -= passed.size
-        with self._guarded(passed):
-            self._judge(passed, attempt)
-
-    def _judge(self, passed: Passed, attempt: Attempt) -> None:
-        verdict = judge_attempt(attempt, self._examiner.dialect)
-        sighting = Sighting(
-            judged=JudgedAttempt(attempt, verdict),
-            exchange=passed.exchange,
-            model=passed.model,
-            repairs=passed.repairs,
-            recovered=passed.recovered and verdict.symptom != "ok",
-            secrets=passed.secrets,
-        )
-        self._keep(sighting)
+    def _tell(self, flow: Flow) -> None:
         for listener in self.listeners:
             # A listener that raises must not stop the others.
-            asyncio.get_running_loop().call_soon(listener, sighting)
+            asyncio.get_running_loop().call_soon(listener, flow)
 
-    @contextmanager
-    def _guarded(self, passed: Passed) -> Iterator[None]:
+    def _in_order(self, flow: Flow, work: Callable[[Flow], None], then: Callable[[Flow], None]) -> None:
+        """Work on a large flow runs in a thread, and so does all other work that comes meanwhile."""
+
+        def go_on(error: BaseException | None) -> None:
+            if error is None:
+                then(flow)
+            else:
+                reason = self._reason(error, flow)
+                self._count("replies_not_judged", f"Some replies cannot be judged, and traffic goes on. {reason}")
+
+        if self._in_thread or _size(flow) > LARGE_BYTES:
+            self._in_thread.add(done := asyncio.get_running_loop().run_in_executor(self._thread, work, flow))
+            done.add_done_callback(self._in_thread.discard)
+            done.add_done_callback(lambda done: go_on(done.exception()))
+            return
         try:
-            yield
+            work(flow)
         except Exception as error:  # one odd request must not take the agents down
-            self.pass_over(self._reason(error, passed.secrets))
+            go_on(error)
+        else:
+            go_on(None)
 
-    def _reason(self, error: Exception, secrets: tuple[str, ...]) -> str:
-        return redact(str(error).encode(errors="replace"), (*self._client.endpoint.secrets, *secrets)).decode()
+    async def _thread_is_idle(self) -> None:
+        while self._in_thread:
+            await asyncio.wait(self._in_thread)
 
-    def _count(self, counter: str, warning: str) -> None:
-        self._counters[counter] += 1
-        if self._counters[counter] == 1:
-            self._hooks.warn(warning)
+    def _judge_and_place(self, flow: Flow) -> None:
+        _judge(flow)
+        self._place(flow)
+
+    def _judge_and_keep(self, flow: Flow) -> None:
+        _judge(flow)
+        self._keep(flow)
+
+    def _admit(self, flow: Flow) -> None:
+        has_failed = any(judged.verdict.symptom != "ok" for judged in flow.attempts)
+        lane = self._failed if has_failed else self._healthy
+        is_full = lane.replies >= _LANE_REPLIES or (lane.replies and lane.size + _size(flow) > _LANE_BYTES)
+        if is_full or not any(map(self._lacks_evidence, flow.tries)):
+            self._in_order(flow, self._judge_and_keep, self._tell)
+            return
+        lane.replies += 1
+        lane.size += _size(flow)
+        self._waiting[flow] = lane, asyncio.create_task(self._wait_for_server(flow, lane))
+
+    def _lacks_evidence(self, sent: Try) -> bool:
+        # Tokens that a client asked for are worth a request to the server only after a failure.
+        has_failed = sent.verdict is not None and sent.verdict.symptom != "ok"
+        is_wanted = self._examines_all or (has_failed and bool(sent.attempt.reply.token_ids))
+        return is_wanted and sent.attempt.generated is None and not (sent.is_examined and not self._replays)
+
+    async def _wait_for_server(self, flow: Flow, lane: _Lane) -> None:
+        try:
+            await self._upstream.identity.answered()
+            examiner = flow.examiner
+            examiner.source, examiner.replays = (
+                self._upstream.identity.source.using(examiner.source.client),
+                self._replays,
+            )
+            examiner.format = flow.server.formats.settled(flow.model)
+            for sent in filter(self._lacks_evidence, flow.tries):
+                patience = _REPLAYING_SECONDS if examiner.may_replay(sent.exchange) else _DECODING_SECONDS
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(patience), lane.turns:
+                        await examiner.gather(sent.attempt, sent.exchange)
+                if sent.attempt.generated is not None:
+                    sent.verdict = None
+                    wait = _LEARNING_SECONDS if lane is self._failed else 0
+                    await flow.server.formats.get(flow.model, examiner.source, wait=wait)
+        finally:
+            if flow in self._waiting:
+                self._release(flow)
+
+    def _release(self, flow: Flow) -> None:
+        lane, _ = self._waiting.pop(flow)
+        lane.replies -= 1
+        lane.size -= _size(flow)
+        self._in_order(flow, self._judge_and_keep, self._tell)
+
+    def _reason(self, error: BaseException, flow: Flow) -> str:
+        return redact_text(str(error), (*self._upstream.endpoint.secrets, *flow.secrets), is_error=True)
+
+    def _count(self, counter: str, warning: str, count: int = 1) -> None:
+        if not self._counters[counter]:
+            _log.warning("%s", warning)
+        self._counters[counter] += count
+
+
+def _judge(flow: Flow) -> None:
+    for sent in flow.tries:
+        sent.verdict = sent.verdict or judge_attempt(sent.attempt, flow.server.formats.settled(flow.model))
+    flow.tries[0].attempt.delivery = flow.delivery()
+
+
+def _size(flow: Flow) -> int:
+    return sum(len(sent.exchange.request) + len(sent.exchange.response) for sent in flow.tries)

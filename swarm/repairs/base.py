@@ -1,44 +1,15 @@
 """One change to a request or a reply."""
 
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from swarm.diagnose import Cause
 from swarm.formats import Format
-from swarm.formats.detection import detect_format
+from swarm.repairs.flow import Carrier, Flow, Try
 from swarm.repairs.settings import ProxySettings
-from swarm.wire import Exchange
-from swarm.wire.apis import AgentApi, WireApi
-from swarm.wire.documents import Json
-
-if TYPE_CHECKING:
-    from swarm.diagnose.examiner import Examiner
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReplyContext:
-    """What a repair may use while one reply passes."""
-
-    api: AgentApi
-    request: Json
-    examiner: "Examiner"
-    dialect: Format | None
-    """The one that the user chose, if any."""
-    counters: Counter[str]
-    settings: ProxySettings
-    body: bytes
-    """The request as it went upstream."""
-    resend: Callable[[WireApi, bytes], Awaitable[Exchange]]
-    """Sends another request upstream for the same client, and keeps that client's stream alive meanwhile."""
-    note_recovery: Callable[[], None]
-    """Tells the record that the client got an answer after all."""
-
-    @property
-    def model_dialect(self) -> Format | None:
-        return self.dialect or detect_format(str(self.request.get("model") or ""))
+from swarm.wire import Reply
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +29,7 @@ class ServerFile:
 
 
 class Repair:
-    """Override `repair_request` for a request, or `repair_stream` and `repair_reply` for a reply."""
+    """Override one of the hooks: `mend_request`, `mend_reply` or `try_again`."""
 
     name: ClassVar[str]
     """Its switch in `ProxySettings`."""
@@ -72,8 +43,10 @@ class Repair:
     on_by_default: ClassVar[bool] = False
     family: ClassVar[str | None] = None
     """The models that it is for, in words. None for all."""
-    changes_reply: ClassVar[bool] = False
-    needs_tokens: ClassVar[bool] = False
+    holds_calls: ClassVar[bool] = False
+    """A stream's calls must wait until the reply is judged."""
+    invents_items: ClassVar[bool] = False
+    """It delivers what the server's own copy of the reply lacks."""
     server_file: ClassVar[ServerFile | None] = None
 
     @property
@@ -84,22 +57,25 @@ class Repair:
     def is_on(self, settings: ProxySettings) -> bool:
         return bool(getattr(settings, self.name, settings.other_repairs.get(self.name, self.on_by_default)))
 
-    def fits(self, dialect: Format | None) -> bool:
+    def fits(self, format: Format | None) -> bool:
         """Whether it is right for a model with this format."""
         return True
 
-    def applies(self, api: AgentApi, request: Json) -> bool:
-        """Whether it has anything to do for this request."""
+    def applies(self, flow: Flow) -> bool:
+        """Whether it may have anything to do for this request."""
         return True
 
-    def repair_request(self, api: AgentApi, request: Json, settings: ProxySettings, dialect: Format | None) -> int:
-        """Change the request in place, and return the count for `counter`."""
+    def mend_request(self, flow: Flow) -> int:
+        """Change `flow.request` in place before it is sent, and return the count for `counter`."""
         return 0
 
-    def repair_stream(self, context: ReplyContext, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """A streamed reply, repaired as it passes."""
-        return chunks
+    def mend_reply(self, flow: Flow, sent: Try) -> Reply | None:
+        """Give a better answer than `sent.answer`, whose fault is `sent.fault`, without asking the server."""
+        return None
 
-    async def repair_reply(self, context: ReplyContext, body: bytes) -> bytes:
-        """A unary reply, repaired."""
-        return body
+    async def try_again(self, flow: Flow, failed: Try, carrier: Carrier) -> Try | None:
+        """Send one further request for a fault that no mending cured."""
+        return None
+
+    def learn(self, flow: Flow) -> None:
+        """Look at a flow for which further requests were sent, once it is settled."""

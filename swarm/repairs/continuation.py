@@ -3,98 +3,99 @@
 That route has no parser, so the output is read by the model's format. The client will act on it: doubt means no.
 """
 
-from typing import TYPE_CHECKING, Self
-
-from swarm.diagnose.symptom import leaked_marker
+from swarm.diagnose import Verdict, judge, judge_attempt
+from swarm.diagnose.markers import leaked_marker
+from swarm.diagnose.unparsed import read_unparsed
 from swarm.diagnose.verdicts import PROMPT_TAIL_TOKENS
 from swarm.formats import Format, reader_of
-from swarm.repairs.swallowed import swallowed_calls
-from swarm.wire import Reply, assemble
-from swarm.wire.apis import CHAT, COMPLETIONS, AgentApi
-from swarm.wire.documents import Json, encode
-
-if TYPE_CHECKING:
-    from swarm.repairs.base import ReplyContext
+from swarm.repairs.ask_again import another_sample_may_cure, may_generate, tries_made
+from swarm.repairs.base import Repair
+from swarm.repairs.flow import Carrier, Flow, Try, changed
+from swarm.repairs.settings import ProxySettings
+from swarm.repairs.stray_markup import is_quoted, stands_in_request
+from swarm.repairs.text_calls import ended_itself
+from swarm.repairs.think_tags import closing_tags
+from swarm.repairs.valid_calls import valid_call, with_ids
+from swarm.wire import Reply
+from swarm.wire.apis import CHAT, COMPLETIONS
+from swarm.wire.documents import Json
+from swarm.wire.token_sources.carrying import is_text_only
 
 _DEFAULT_LIMIT = 8192
 # The model may not end again at once. More than one token could lengthen an answer such as "Yes".
 _LEAST_TOKENS = 1
 
 
-class Continuation:
-    """The tries at one reply. `tokens` counts what they generated."""
+class Continue(Repair):
+    name, flag = "continues", "continue"
+    description = "with --recover: after a think-only stop, first have the model go on from its thinking"
+    cures = ("eos_after_think", "eos_in_think")
+    cost = "The answer arrives in one piece."
+    counter = "recovery_continuations", "Tries that went on from the thinking"
+    on_by_default = True
 
-    def __init__(self, context: "ReplyContext", dialect: Format, first: Reply, thought: str, request: Json) -> None:
-        self._context, self._dialect, self._first, self._thought, self._request = (
-            context,
-            dialect,
-            first,
-            thought,
-            request,
-        )
-        self.tokens = 0
-        self.is_promising = True
-        """It turns False once a try gives something other than an answer or another stop."""
+    def is_on(self, settings: ProxySettings) -> bool:
+        return settings.continues and settings.recover
 
-    @classmethod
-    async def prepare(cls, context: "ReplyContext", first: Reply) -> Self | None:
-        """None where the format is unknown, a grammar was in force, or the server does not give the prompt."""
-        api, dialect, examiner = context.api, context.model_dialect, context.examiner
-        terms = api.read_terms(context.body)
-        if not (dialect and (thinking := dialect.thinking) and terms):
+    async def try_again(self, flow: Flow, failed: Try, carrier: Carrier) -> Try | None:
+        is_a_stop = failed.fault.symptom == "think_only" and ended_itself(failed.answer) and not failed.is_mended
+        if not is_a_stop or flow.is_stored or tries_made(flow) or flow.settings.recover_tries < 2:
             return None
-        room = (terms.limit or _DEFAULT_LIMIT) - (first.usage.completion_tokens or 0) * bool(terms.limit)
-        if terms.wants_json or terms.tool_choice not in (None, "auto") or room <= _LEAST_TOKENS:
+        format = flow.format
+        if not (format and format.thinking and may_generate(flow) and another_sample_may_cure(flow, failed)):
             return None
-        padded = thinking.close != thinking.close.lstrip()
-        thought = (first.reasoning.strip() if padded else first.reasoning) + thinking.close
-        # This costs the server nothing, so it comes first and finds out whether the engine can continue at all.
-        if leaked_marker(first.reasoning) or await examiner.source.encode(thinking.close, first.model) is None:
+        is_padded = format.thinking.close != format.thinking.close.lstrip()
+        thought = (failed.answer.reasoning.strip() if is_padded else failed.answer.reasoning) + format.thinking.close
+        if not (request := await _request_after(thought, flow, failed.answer, format)):
             return None
-        twin = api.as_chat(context.request)
-        prompt, spent = await _prompt_of(context, CHAT if twin else api, twin or context.request, first)
-        tail = await examiner.decode(prompt[-PROMPT_TAIL_TOKENS:], first.model) if prompt else None
-        if not prompt or tail is None or (state := reader_of(dialect).prompt_state(tail)) == "closes":
-            return None
-        tokens = await examiner.source.encode(("" if state == "opens" else thinking.open) + thought, first.model)
-        if not (
-            request := tokens
-            and examiner.source.continuing(twin or context.request, prompt + tokens, room, _LEAST_TOKENS)
-        ):
-            return None
-        continuation = cls(context, dialect, first, thought, request)
-        continuation.tokens = spent
-        return continuation
-
-    async def answer(self) -> Json | None:
-        """One try. Gives a unary reply with the text and the calls that the model went on to write."""
-        context, dialect = self._context, self._dialect
-        raw = assemble(await context.resend(COMPLETIONS, encode(self._request)))
-        self.tokens += raw.usage.completion_tokens or 0
-        generated = self._thought + raw.text + dialect.end_tokens[0] * (not dialect.end_token_of(raw.text))
-        written = reader_of(dialect).read(generated)
-        calls = swallowed_calls(context.request, self._first, generated, dialect)
-        whole = raw.ended_normally and not isinstance(raw.stop_reason, str) and written.closed_thinking
-        understood = (
-            reader_of(dialect).accounts_for(generated)
-            and len(calls) == len(written.calls)
-            and not leaked_marker(written.text)
-        )
-        self.is_promising = whole and understood
-        text = written.text if written.text.strip() else ""
-        return context.api.whole_reply(text, calls) if self.is_promising and (text or calls) else None
+        flow.counters[self.counter[0]] += 1
+        further = await carrier.send_aside(COMPLETIONS, request, self.name)
+        _read_output(further, thought, flow, failed.answer, format)
+        return further
 
 
-async def _prompt_of(
-    context: "ReplyContext", api: AgentApi, request: Json, first: Reply
-) -> tuple[list[int] | None, int]:
-    """The prompt that the reply was billed for, and the tokens that finding it generated."""
-    source, billed = context.examiner.source, first.usage.prompt_tokens
-    if known := first.prompt_token_ids:
-        return known, 0
-    # Rendering does not always give what the route itself does, so it is trusted only if the counts agree.
-    if billed and (rendered := await source.render(api, request)) and len(rendered) == billed:
-        return rendered, 0
-    probe = assemble(await context.resend(api, encode(api.with_limit(request, 1) | source.asking(api))))
-    prompt = probe.prompt_token_ids
-    return prompt if prompt and billed in (None, len(prompt)) else None, probe.usage.completion_tokens or 0
+async def _request_after(thought: str, flow: Flow, first: Reply, format: Format) -> Json | None:
+    """None unless the server gives the prompt, and all that the client's request means carries over."""
+    assert format.thinking
+    source, terms = flow.examiner.source, flow.terms
+    twin = flow.api.as_chat(flow.request)
+    room = terms.limit - (first.usage.completion_tokens or 0) if terms.limit else _DEFAULT_LIMIT
+    if room <= _LEAST_TOKENS or leaked_marker(first.reasoning) or not is_text_only(flow.request):
+        return None
+    if not source.continuing(twin or flow.request, [], room):
+        return None
+    if not (prompt := first.prompt_token_ids):
+        # Rendering does not always give what the route itself does, so it is trusted only if the counts agree.
+        billed = first.usage.prompt_tokens
+        prompt = await source.render(CHAT if twin else flow.api, twin or flow.request) if billed else None
+        if not prompt or len(prompt) != billed:
+            return None
+    tail = await flow.examiner.decode(prompt[-PROMPT_TAIL_TOKENS:], first.model)
+    if tail is None or (state := reader_of(format).prompt_state(tail)) == "closes":
+        return None
+    tokens = await source.encode(thought if state == "opens" else format.thinking.open + thought, first.model)
+    return source.continuing(twin or flow.request, prompt + tokens, room, _LEAST_TOKENS) if tokens else None
+
+
+def _read_output(further: Try, thought: str, flow: Flow, first: Reply, format: Format) -> None:
+    """Give the try the answer that its raw output stands for, and judge that."""
+    raw, reader, attempt = further.attempt.reply, reader_of(format), further.attempt
+    if not ended_itself(raw):
+        further.verdict = judge(raw)
+        further.answer, further.fault = changed(first), Verdict("think_only", "unknown")
+        return
+    generated = thought + raw.text + ("" if format.end_token_of(raw.text) else format.end_tokens[0])
+    attempt.generated, attempt.unparsed = generated, "thinking"
+    read_unparsed(attempt, format)
+    further.verdict = judge_attempt(attempt, format)
+    written = reader.read(generated)
+    trusted = (each for each in written.calls if not stands_in_request(each, flow.request, format))
+    calls = [call for each in trusted if (call := valid_call(flow, each))] if flow.may_call else []
+    is_understood = reader.accounts_for(generated) and len(calls) == len(written.calls)
+    is_spoken_of = bool(calls) and (is_quoted(written.text) or bool(written.text_after_calls.strip()))
+    # A model that closes its thinking a second time had gone on thinking.
+    thinks_on = closing_tags(format).search(raw.text) or leaked_marker(written.text)
+    is_answer = is_understood and not (is_spoken_of or thinks_on)
+    text = written.text if written.text.strip() else ""
+    further.answer = changed(first, text=text, calls=with_ids(flow, calls)) if is_answer else changed(first)
+    further.fault = judge(further.answer, None, format, terms=flow.terms)

@@ -1,20 +1,27 @@
 """The repairs of a history for Kimi K2, whose template copies it into the prompt as it is."""
 
+from replay_formats import BodyForm, without_failed_turns
 from swarm.formats import Format
 from swarm.repairs.base import Repair, ServerFile
-from swarm.repairs.history import copy_reasoning, drop_failed_thinking, has_kimi_ids
+from swarm.repairs.flow import Flow
 from swarm.repairs.kimi_ids import restore_ids
-from swarm.repairs.settings import ProxySettings
-from swarm.wire.apis import AgentApi
+from swarm.repairs.settings import ServerReasoningField
 from swarm.wire.documents import Json
+
+_KIMI_ID = "functions.{name}:{index}"
+
+
+def has_kimi_ids(format: Format | None) -> bool:
+    """Whether a model names its calls by ids such as `functions.Read:0`."""
+    return bool(format and any(form.id == _KIMI_ID for form in format.calls))
 
 
 class _KimiRepair(Repair):
     on_by_default = True
     family = "Kimi K2"
 
-    def fits(self, dialect: Format | None) -> bool:
-        return has_kimi_ids(dialect)
+    def fits(self, format: Format | None) -> bool:
+        return has_kimi_ids(format)
 
 
 class DropFailedThinking(_KimiRepair):
@@ -25,8 +32,8 @@ class DropFailedThinking(_KimiRepair):
     cost = "The model no longer sees the thinking of its failed attempts."
     counter = "failed_thinking_dropped", "Think-only turns dropped from histories"
 
-    def repair_request(self, api: AgentApi, request: Json, settings: ProxySettings, dialect: Format | None) -> int:
-        return drop_failed_thinking(request, api.form)
+    def mend_request(self, flow: Flow) -> int:
+        return drop_failed_thinking(flow.request, flow.api.form)
 
 
 class CopyReasoning(_KimiRepair):
@@ -36,8 +43,8 @@ class CopyReasoning(_KimiRepair):
     cost = "The prompt grows by the reasoning that the server would have dropped."
     counter = "reasoning_copied", "Turns whose reasoning was copied to the field that the server reads"
 
-    def repair_request(self, api: AgentApi, request: Json, settings: ProxySettings, dialect: Format | None) -> int:
-        return copy_reasoning(request, settings.reasoning_field, api.form)
+    def mend_request(self, flow: Flow) -> int:
+        return copy_reasoning(flow.request, flow.settings.reasoning_field, flow.api.form)
 
 
 class RenumberIds(_KimiRepair):
@@ -56,5 +63,33 @@ class RenumberIds(_KimiRepair):
         is_imported=True,
     )
 
-    def repair_request(self, api: AgentApi, request: Json, settings: ProxySettings, dialect: Format | None) -> int:
-        return restore_ids(request)
+    def mend_request(self, flow: Flow) -> int:
+        return restore_ids(flow.request)
+
+
+def drop_failed_thinking(request: Json, form: BodyForm) -> int:
+    """Drop the assistant turns that led to no text and no call."""
+    if not form.may_hold_failed_turn(request):
+        return 0
+    history = form.read_history(request)
+    kept = without_failed_turns(history)
+    if not kept or len(kept) == len(history):
+        return 0
+    request |= form.with_history(request, kept)
+    return len(history) - len(kept)
+
+
+def copy_reasoning(request: Json, field: ServerReasoningField, form: BodyForm) -> int:
+    """The other field stays, so that a server which reads only that one loses nothing."""
+    if field not in form.reasoning_fields:
+        return 0
+    copied = 0
+    # The items are edited as they are: typing a long history and writing it again costs more than relaying it.
+    for item in form.items(request):
+        if item.get("role") == "assistant" and not item.get(field):
+            for other in form.reasoning_fields:
+                if isinstance(reasoning := item.get(other), str) and reasoning:
+                    item[field] = reasoning
+                    copied += 1
+                    break
+    return copied

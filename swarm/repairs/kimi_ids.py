@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 ROUTES = ("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens")
+CALL_ITEMS = ("function_call", "custom_tool_call")
 MAX_BODY_BYTES = 64 * 2**20  # A larger request goes on unchanged.
 
 
@@ -28,7 +29,7 @@ def restore_ids(request: dict[str, Any]) -> int:
     answers: dict[str, list[str]] = {}  # From an old id to the new ids of the latest calls that had it.
     turn: dict[str, list[str]] = {}
     for item in _objects(request.get("messages") or request.get("input")):
-        if item.get("type") != "function_call":
+        if item.get("type") not in CALL_ITEMS:
             turn = {}
         for call, key, name in _calls(item):
             old, new = str(call.get(key) or ""), f"functions.{name}:{len(issued)}"
@@ -51,11 +52,13 @@ def restore_ids(request: dict[str, Any]) -> int:
 
 def _calls(item: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, Any]]:
     """Each call in a message or a Responses item, with the key of its id and its function's name."""
-    if item.get("type") == "function_call":
-        yield item, "call_id", item.get("name")
+    if item.get("type") in CALL_ITEMS:
+        # vLLM shows the model a namespace's tool under this name.
+        namespace = f"{item['namespace']}__" if item.get("namespace") else ""
+        yield item, "call_id", f"{namespace}{item.get('name')}"
     for call in _objects(item.get("tool_calls")):
-        if isinstance(call.get("function"), dict):
-            yield call, "id", call["function"].get("name")
+        if isinstance(tool := call.get("function") or call.get("custom"), dict):
+            yield call, "id", tool.get("name")
     for block in _objects(item.get("content")):
         if block.get("type") == "tool_use":
             yield block, "id", block.get("name")
@@ -65,7 +68,7 @@ def _results(item: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     """Each result in a message or a Responses item, with the key of its call's id."""
     if item.get("role") == "tool":
         yield item, "tool_call_id"
-    elif item.get("type") == "function_call_output":
+    elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
         yield item, "call_id"
     for block in _objects(item.get("content")):
         if block.get("type") == "tool_result":

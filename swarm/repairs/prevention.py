@@ -1,11 +1,10 @@
-"""Repairs that ask the server's sampler to rule a failure out."""
+"""Repairs that ask the server in a way that rules a failure out. Each has a price, so they are off by default."""
 
 from swarm.formats import Format
 from swarm.repairs.base import Repair
-from swarm.repairs.history import has_kimi_ids
-from swarm.repairs.settings import ProxySettings
-from swarm.wire.apis import AgentApi
-from swarm.wire.documents import Json, member, objects
+from swarm.repairs.flow import Flow
+from swarm.repairs.kimi_history import has_kimi_ids
+from swarm.wire.documents import member, objects
 
 
 class ForbidEarlyEnd(Repair):
@@ -15,16 +14,16 @@ class ForbidEarlyEnd(Repair):
     cost = "Only Chat Completions has the field, and other white space than the template's evades it."
     counter = "ends_forbidden", "Requests that were given bad_words"
 
-    def fits(self, dialect: Format | None) -> bool:
-        return bool(early_ends(dialect))
+    def fits(self, format: Format | None) -> bool:
+        return bool(early_ends(format))
 
-    def applies(self, api: AgentApi, request: Json) -> bool:
-        return api.takes_bad_words and isinstance(request.get("bad_words") or [], list)
+    def applies(self, flow: Flow) -> bool:
+        return flow.api.takes_bad_words and isinstance(flow.request.get("bad_words") or [], list)
 
-    def repair_request(self, api: AgentApi, request: Json, settings: ProxySettings, dialect: Format | None) -> int:
-        own = request.get("bad_words") or []
-        request["bad_words"] = own + [words for words in early_ends(dialect) if words not in own]
-        return int(request["bad_words"] != own)
+    def mend_request(self, flow: Flow) -> int:
+        own = flow.request.get("bad_words") or []
+        flow.request["bad_words"] = own + [words for words in early_ends(flow.format) if words not in own]
+        return int(flow.request["bad_words"] != own)
 
 
 class MakeOneToolStrict(Repair):
@@ -35,11 +34,11 @@ class MakeOneToolStrict(Repair):
     counter = "tools_made_strict", "Requests in which a tool was made strict"
     family = "Kimi K2"
 
-    def fits(self, dialect: Format | None) -> bool:
-        return has_kimi_ids(dialect)
+    def fits(self, format: Format | None) -> bool:
+        return has_kimi_ids(format)
 
-    def repair_request(self, api: AgentApi, request: Json, settings: ProxySettings, dialect: Format | None) -> int:
-        declared = [member(tool, "function") or tool for tool in objects(request.get("tools"))]
+    def mend_request(self, flow: Flow) -> int:
+        declared = [member(tool, "function") or tool for tool in objects(flow.request.get("tools"))]
         functions = [tool for tool in declared if "parameters" in tool or "input_schema" in tool]
         if not functions or any(tool.get("strict") for tool in declared):
             return 0
@@ -47,9 +46,29 @@ class MakeOneToolStrict(Repair):
         return 1
 
 
-def early_ends(dialect: Format | None) -> list[str]:
+class AskUnary(Repair):
+    """The relay streams the reply. vLLM's unary parsers see all the text at once, so no merged delta misleads them."""
+
+    name = flag = "unary"
+    description = "ask upstream for a whole reply, and stream that to the client"
+    cures = ("parser_dropped", "parser_leak")
+    cost = "The client sees nothing until the reply is whole."
+    counter = "replies_restreamed", "Unary replies sent on as streams"
+
+    def applies(self, flow: Flow) -> bool:
+        # A background response has no whole reply to wait for.
+        return flow.request.get("stream") is True and not flow.request.get("background")
+
+    def mend_request(self, flow: Flow) -> int:
+        flow.stream_options = member(flow.request, "stream_options")
+        flow.request.pop("stream_options", None)
+        flow.request["stream"] = False
+        return 1
+
+
+def early_ends(format: Format | None) -> list[str]:
     """The ways to close the thinking and end the turn at once."""
-    if not (dialect and (thinking := dialect.thinking)):
+    if not (format and (thinking := format.thinking)):
         return []
     closes = dict.fromkeys([thinking.close.strip(), thinking.close.lstrip()])
-    return [close + end for close in closes for end in dialect.end_tokens]
+    return [close + end for close in closes for end in format.end_tokens]

@@ -12,7 +12,7 @@ Keep = Literal["failures", "all", "none"]
 
 
 class ProxySettings(msgspec.Struct, frozen=True, kw_only=True):
-    """The first three repairs apply to Kimi K2, and the terminator to Kimi K3. Other models are left alone."""
+    """Each repair has a switch under its own name. The defaults cure all that can be cured without harm."""
 
     ids: bool = True
     """Renumber the history's tool-call ids to `functions.NAME:N`."""
@@ -22,28 +22,38 @@ class ProxySettings(msgspec.Struct, frozen=True, kw_only=True):
     """Copy earlier reasoning to `reasoning_field` where only the other field has it."""
     reasoning_field: ServerReasoningField = "reasoning"
     """The field that the server reads. Every tested vLLM reads `reasoning`."""
+    history: bool = True
+    """Mend a history that the server refuses, and remember what its model needs."""
     terminator: bool = True
-    """End streamed content at the end-of-message marker."""
+    """Remove Kimi K3's end-of-message marker from the end of streamed text."""
+    think_tags: bool = True
+    """Deliver thinking that came in the text as reasoning."""
+    rescue: bool = True
+    """Deliver calls and answers that the raw tokens show were lost."""
+    text_calls: bool = True
+    """Deliver a call that came as text or as reasoning."""
+    arguments: bool = True
+    """Mend a call's name and arguments, where one reading is possible."""
+    shape: bool = True
+    """Give calls their ids, indexes and types, and the reply its finish reason."""
+    continues: bool = True
+    """With `recover`: go on from the thinking first, where the engine allows."""
+    recover: bool = True
+    """Ask again after a bad reply that nothing else cures."""
+    recover_tries: int = 3
     unary: bool = False
     """Ask upstream for a whole reply, and stream that to the client."""
-    rescue: bool = False
-    """Deliver calls that the raw tokens show were swallowed."""
     prevent: bool = False
     """Forbid an end right after the thinking."""
     strict: bool = False
     """Mark one tool as strict."""
-    recover: bool = False
-    """Get an answer for a reply that ends with thinking alone."""
-    recover_tries: int = 3
-    continues: bool = True
-    """A try goes on from the thinking where the engine allows. Otherwise it sends the request again."""
     other_repairs: dict[str, bool] = {}
     """Switches for the repairs that have no field here, by name."""
     token_ids: bool = True
-    """Ask upstream for raw tokens while recording."""
+    """Ask upstream for raw tokens while recording, and where `rescue` can use them."""
     token_ids_unrecorded: bool = False
-    """Ask for them without a recording too. They add fields to each reply, so this is not the default."""
-    replays: int = 3
+    """Ask for them on every request, even without a recording."""
+    replays: int = 0
     """While asking for raw tokens: the most replays to get the tokens of a failure on an API that gives none."""
     dialect: str | None = None
     """The model's family. None takes it from the model's name in each request."""
@@ -53,8 +63,10 @@ class ProxySettings(msgspec.Struct, frozen=True, kw_only=True):
     """Send the endpoint's key even when the client sends one of its own."""
     max_body_bytes: int = 64 * 2**20
     """A larger request is refused."""
-    keep_alive_seconds: float = 15.0
-    """How long a client that waits for a `unary` reply goes without a byte."""
+    hold_seconds: float = 8.0
+    """The longest that a part of a stream is held back."""
+    keep_alive_seconds: float = 10.0
+    """How long a streaming client goes without a byte while the proxy waits for a further try or a `unary` reply."""
     keep: Keep = "all"
     """The attempts whose requests and replies are recorded. Of the others, only the verdict is."""
     sample: float = 0.01
@@ -66,11 +78,23 @@ class ProxySettings(msgspec.Struct, frozen=True, kw_only=True):
         return self.token_ids and (recording or self.token_ids_unrecorded)
 
     @property
-    def chosen_dialect(self) -> Format | None:
-        return self.format if self.format else format_named(self.dialect) if self.dialect else None
+    def chosen_format(self) -> Format | None:
+        return self.format or (format_named(self.dialect) if self.dialect else None)
 
 
-NO_REPAIRS = ProxySettings(ids=False, failed_thinking=False, reasoning=False, terminator=False)
+NO_REPAIRS = ProxySettings(
+    ids=False,
+    failed_thinking=False,
+    reasoning=False,
+    history=False,
+    terminator=False,
+    think_tags=False,
+    rescue=False,
+    text_calls=False,
+    arguments=False,
+    shape=False,
+    recover=False,
+)
 
 
 def with_repairs(settings: ProxySettings, switches: Mapping[str, bool]) -> ProxySettings:

@@ -1,7 +1,6 @@
 """JSON that belongs to someone else. It stays in plain dicts, so that fields we do not know survive a repair."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,23 +10,21 @@ from swarm.wire import sse
 from swarm.wire.exchange import Exchange
 
 
+class _NotFinite(float):
+    """msgspec would write NaN as null, and refuses this."""
+
+
 def parse(data: bytes) -> Json:
     """The JSON object in `data`, or {}."""
     try:
-        # Unlike msgspec this takes half a surrogate pair, which JavaScript clients send after cutting a string.
-        document = json.loads(data)
-    except (ValueError, RecursionError):
-        return {}
-    return document if isinstance(document, dict) else {}
-
-
-def parse_for_rewriting(data: bytes) -> tuple[Json, Callable[[Json], bytes]]:
-    """Like `parse` at a third of the cost, with the quickest encoder that loses nothing of this document."""
-    try:
         document = msgspec.json.decode(data)
     except (ValueError, msgspec.DecodeError, RecursionError):
-        return parse(data), encode
-    return document if isinstance(document, dict) else {}, msgspec.json.encode
+        try:
+            # This takes NaN, and half a surrogate pair, which JavaScript clients send after cutting a string.
+            document = json.loads(data, parse_constant=_NotFinite)
+        except (ValueError, RecursionError):
+            return {}
+    return document if isinstance(document, dict) else {}
 
 
 def json_object(exchange: Exchange) -> Json:
@@ -36,7 +33,10 @@ def json_object(exchange: Exchange) -> Json:
 
 
 def encode(document: Json) -> bytes:
-    return json.dumps(document, separators=(",", ":")).encode()
+    try:
+        return msgspec.json.encode(document)
+    except (TypeError, UnicodeError):
+        return json.dumps(document, separators=(",", ":")).encode()
 
 
 def with_fields(body: bytes, fields: Json) -> bytes:
@@ -44,7 +44,7 @@ def with_fields(body: bytes, fields: Json) -> bytes:
     if not fields:
         return body
     closed = body.rstrip()
-    if b'"' in closed and closed.endswith(b"}") and not any(b'"%s"' % key.encode() in body for key in fields):
+    if b'"' in closed and closed.endswith(b"}") and not any(key.encode() in body for key in fields):
         return b"%s,%s" % (closed[:-1], encode(fields)[1:])
     return encode(parse(body) | fields)
 
@@ -62,7 +62,7 @@ def member(document: object, key: str) -> Json:
 
 def parse_event(event: bytes) -> Json:
     """The JSON object that a server-sent event carries, or {}."""
-    return parse(b"".join(sse.payloads(event)))
+    return parse(sse.payload(event))
 
 
 def encode_event(document: Json) -> bytes:

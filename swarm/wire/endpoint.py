@@ -10,12 +10,16 @@ from swarm.wire.redaction import redact as redact
 from swarm.wire.secrets import secrets_in_url
 
 
+class _AmbientKey(str):
+    """A key that nobody gave for this server."""
+
+
 @dataclass(frozen=True, repr=False)
 class Endpoint:
     """A server's address, with or without `/v1`. Printing it shows no secret."""
 
     url: str
-    key: str | None = field(default_factory=lambda: os.environ.get("OPENAI_API_KEY", "").strip() or None)
+    key: str | None = field(default_factory=lambda: _AmbientKey(os.environ.get("OPENAI_API_KEY", "").strip()) or None)
 
     def __post_init__(self) -> None:
         try:
@@ -32,6 +36,11 @@ class Endpoint:
     def __repr__(self) -> str:
         parts = urlsplit(self.route(""))
         return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+
+    @property
+    def names_its_key(self) -> bool:
+        """False where the key is only the environment's, which may belong to another service."""
+        return not isinstance(self.key, _AmbientKey)
 
     def route(self, path: str) -> str:
         """The URL of a path at the server's root, such as `/v1/models` or `/detokenize`."""

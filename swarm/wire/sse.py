@@ -5,6 +5,7 @@ import re
 DONE = b"[DONE]"
 
 _EVENT_END = re.compile(rb"\n\n|\r\r|\n\r\n?|\r\n\r")
+_USUAL_EVENT_END = re.compile(rb"\n\n")
 
 
 def payloads(stream: bytes) -> list[bytes]:
@@ -26,6 +27,13 @@ def payloads(stream: bytes) -> list[bytes]:
     return found
 
 
+def payload(event: bytes) -> bytes:
+    """The data of one event."""
+    head, _, data = event.partition(b"data: ")
+    is_usual = not head or (head.startswith(b"event: ") and head.find(b"\n") == len(head) - 1)
+    return data[:-2] if is_usual and data.find(b"\n") == len(data) - 2 else b"".join(payloads(event))
+
+
 class EventSplitter:
     """Cuts a stream into whole events as it arrives. The events and `pending` always add up to what was fed."""
 
@@ -34,10 +42,13 @@ class EventSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The events that `chunk` completes, each with its blank line."""
+        if not self.pending and chunk.find(b"\n\n") == len(chunk) - 2 >= 0 and b"\r" not in chunk:
+            return [chunk]
         search_from = max(0, len(self.pending) - 2)
         self.pending += chunk
         events, start = [], 0
-        for match in _EVENT_END.finditer(self.pending, search_from):
+        event_end = _EVENT_END if self.pending.find(b"\r", search_from) >= 0 else _USUAL_EVENT_END
+        for match in event_end.finditer(self.pending, search_from):
             events.append(bytes(self.pending[start : match.end()]))
             start = match.end()
         if start:

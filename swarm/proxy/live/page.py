@@ -11,12 +11,13 @@ from aiohttp import web
 
 from swarm.proxy.live.access import refusal
 from swarm.proxy.live.shelf import LARGEST_REQUEST, Shelf
-from swarm.proxy.live.shown import show_failure, without_secrets
+from swarm.proxy.live.shown import show_failure
 from swarm.proxy.live.timeline import Kind, new_rings
 from swarm.proxy.live.views import failure_view, request_file, span_view
-from swarm.proxy.sighting import Sighting
 from swarm.record.types import LAB_MODEL_PREFIX, SCRIPTED_NOTICE
+from swarm.repairs.flow import Flow
 from swarm.wire import Endpoint
+from swarm.wire.redaction import redact_exchange, redact_text
 
 _Answer = Callable[[web.Request], web.Response]
 
@@ -43,10 +44,10 @@ _GONE = "swarm proxy: this failure's request is no longer held. Take a newer one
 class LivePage:
     """Failure rates, causes and the latest failures of one proxy process. Nothing is written to disk."""
 
-    def __init__(self, upstream: Endpoint, token: str | None) -> None:
-        self._token = (token or "").strip() or None
-        self._secrets = (*upstream.secrets, *filter(None, [self._token]))
-        self._upstream = without_secrets(repr(upstream).encode(errors="replace"), self._secrets).decode()
+    def __init__(self, upstream: Endpoint, token: str) -> None:
+        self._token = token
+        self._secrets = (*upstream.secrets, token)
+        self._upstream = redact_text(repr(upstream), self._secrets)
         self._started = time.time()
         self._rings, self._shelf = new_rings(), Shelf()
         self._scripted = False
@@ -65,21 +66,25 @@ class LivePage:
             "*", "/swarm/{rest:(?!health$|metrics$|alerts[.]yml$).+}", partial(self._guarded, _not_found)
         )
 
-    def add(self, sighting: Sighting) -> None:
+    def add(self, flow: Flow) -> None:
         """Count a reply, and hold on to it if it failed."""
-        verdict, reply = sighting.judged.verdict, sighting.judged.attempt.reply
-        when = sighting.exchange.ended or time.time()
-        failure = None if verdict.symptom == "ok" else Kind(verdict.symptom, verdict.cause, sighting.recovered)
+        verdict, reply, exchange = flow.attempts[0].verdict, flow.attempts[0].attempt.reply, flow.tries[0].exchange
+        when = exchange.ended or time.time()
+        failure = (
+            None if verdict.symptom == "ok" else Kind(verdict.symptom, verdict.cause, flow.delivery().symptom == "ok")
+        )
         second = int(when)
         for ring in self._rings.values():
             ring.add(second, failure)
         # Any client can ask for the lab's model. Only the lab answers to that name.
-        if reply.error is None and (reply.model or sighting.model).startswith(LAB_MODEL_PREFIX):
+        if reply.error is None and (reply.model or flow.model).startswith(LAB_MODEL_PREFIX):
             self._scripted = True
         if failure:
-            secrets, body = (*self._secrets, *sighting.secrets), sighting.exchange.request
-            request = without_secrets(body, secrets) if len(body) <= LARGEST_REQUEST else None
-            self._shelf.add(failure, show_failure(sighting, when, secrets), request)
+            secrets, request = (*self._secrets, *flow.secrets), None
+            if len(exchange.request) <= LARGEST_REQUEST:
+                clean, secrets = redact_exchange(exchange, reply, secrets)
+                request = clean.request
+            self._shelf.add(failure, show_failure(flow, when, secrets), request)
 
     async def _guarded(self, answer: _Answer, request: web.Request) -> web.Response:
         refused = refusal(request, self._token)
@@ -112,7 +117,7 @@ class LivePage:
         page_url = request.query.get("page", f"{request.scheme}://{request.host}/swarm/")
         if not _PAGE_URL.fullmatch(page_url):
             return web.Response(status=400, text="swarm proxy: `page` is the page's URL, with its last slash.\n")
-        return _json(failure_view(held, page_url, self._upstream, needs_token=self._token is not None))
+        return _json(failure_view(held, page_url, self._upstream, needs_token=True))
 
     def _request(self, request: web.Request) -> web.Response:
         held = self._shelf.held.get(request.match_info["id"])

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from swarm.errors import UsageError
 from swarm.validation import suggest
-from swarm.wire.apis.base import AgentApi, RescuingApi, WireApi
+from swarm.wire.apis.base import AgentApi, WireApi
 from swarm.wire.apis.chat import CHAT
 from swarm.wire.apis.completions import COMPLETIONS
 from swarm.wire.apis.messages import MESSAGES
@@ -20,7 +20,6 @@ __all__ = [
     "RESPONSES",
     "AgentApi",
     "AgentApiName",
-    "RescuingApi",
     "WireApi",
     "agent_api",
     "api_at",

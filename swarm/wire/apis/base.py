@@ -1,24 +1,19 @@
 """All that differs between one API and another."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from contextlib import suppress
+from typing import ClassVar
 
 import msgspec
 
 from replay_formats import BodyForm, Conversation, ReplayFormat, RequestOptions, build_body
-from swarm.wire.documents import Json, member
+from swarm.wire.apis.writing import EventParts, StreamWriter
+from swarm.wire.documents import Json, member, parse, parse_event
 from swarm.wire.reply import ReceivedCall, Reply
 from swarm.wire.terms import RequestTerms
-
-
-class TextPlace(NamedTuple):
-    """Where an event holds a piece of the answer: `holder[key]`."""
-
-    choice: str
-    holder: Json
-    key: str
 
 
 class WireApi(ABC):
@@ -44,10 +39,13 @@ class WireApi(ABC):
 
     def read_terms(self, request: bytes) -> RequestTerms | None:
         """What the request asked for, or None if it cannot be read."""
-        try:
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):
             return self.decode_terms(request)
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            return None
+        # JavaScript clients send half a surrogate pair after cutting a string, and msgspec refuses that.
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):
+            if document := parse(request):
+                return self.decode_terms(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
+        return None
 
     def headers(self, key: str | None) -> dict[str, str]:
         """What a request needs besides the bearer key."""
@@ -67,8 +65,9 @@ class AgentApi(WireApi):
     """An API that takes a conversation and tools. The proxy can also write its replies."""
 
     form: ClassVar[BodyForm]
-    last_event: ClassVar[re.Pattern[bytes]]
-    """Finds the event that says how a reply ended."""
+    writer: ClassVar[type[StreamWriter]]
+    last_line: ClassVar[bytes] = b""
+    """What follows a stream's events."""
     output_count: ClassVar[str] = "output_tokens"
     """The key of the generated tokens in `usage`."""
     stop_fields: ClassVar[tuple[str, ...]] = ("stop", "stop_token_ids")
@@ -96,24 +95,26 @@ class AgentApi(WireApi):
         """The event that carries an error once a stream's status has been sent."""
 
     @abstractmethod
-    def streamed_text(self, event: Json) -> Iterator[TextPlace]:
-        """The places where an event may add to the answer's text."""
+    def parts_of(self, event: Json) -> EventParts:
+        """What an event adds to its reply."""
+
+    def read_event(self, event: bytes) -> EventParts:
+        """The same for an event as it came. This runs for every token."""
+        return self.parts_of(parse_event(event))
 
     @abstractmethod
-    def ended_text(self, event: Json) -> Iterator[str]:
-        """The choices whose text this event ends or interrupts."""
+    def calls_as_written(self, documents: list[Json]) -> dict[str, Json]:
+        """The calls in a unary reply or in events, by their ids."""
 
     @abstractmethod
-    def whole_reply(self, text: str, calls: list[ReceivedCall]) -> Json:
-        """A unary reply with this answer, as far as `as_stream`, `join` and `join_streams` need it."""
+    def with_answer(self, document: Json, before: Reply, answer: Reply) -> Json:
+        """The unary reply `document`, which reads as `before`, changed only so far that it reads as `answer`."""
 
-    @abstractmethod
-    def join(self, first: Json, second: Json) -> Json:
-        """A unary reply that only thought, carried on by the content and the ending of another."""
-
-    @abstractmethod
-    def join_streams(self, sent: list[Json], ending: list[Json], second: list[Json]) -> list[Json]:
-        """The same for streams: what follows the events that were `sent`, in place of their `ending`."""
+    def whole_reply(self, text: str, calls: list[ReceivedCall], reasoning: str = "") -> Json:
+        """A unary reply with nothing but these."""
+        ending = "tool_calls" if calls else "stop"
+        answer = Reply(reasoning=reasoning, text=text, calls=calls, chat_finish_reason=ending)
+        return self.with_answer({}, Reply(), answer)
 
     def add_usage(self, document: Json, tokens: int) -> bool:
         """Add generated tokens to the usage in a reply or an event. Returns whether it has one."""
@@ -122,28 +123,6 @@ class AgentApi(WireApi):
         usage |= {key: usage[key] + tokens for key in counts}
         return bool(counts)
 
-    def repeated_text(self, event: Json) -> Iterator[TextPlace]:
-        """The places where an event repeats a whole text."""
-        return iter(())
-
     def as_chat(self, request: Json) -> Json | None:
         """For an API without raw tokens: a Chat Completions request that should give the same prompt."""
         return None
-
-
-class RescuingApi(AgentApi):
-    """An API whose replies come with raw tokens, so that the proxy can add the calls that they lack."""
-
-    @abstractmethod
-    def add_calls(self, reply: Json, calls: list[ReceivedCall]) -> None:
-        """Add calls to a unary reply."""
-
-    @abstractmethod
-    def end_with_calls(self, ending: Json, calls: list[ReceivedCall], stream: bytes) -> list[Json]:
-        """The events that take the place of `ending`, the last of `stream`."""
-
-
-def moved_on(events: list[Json], key: str, *, after: list[Json]) -> list[Json]:
-    """The events that have an index under `key`, numbered on from those of an earlier stream."""
-    first = 1 + max((event[key] for event in after if isinstance(event.get(key), int)), default=-1)
-    return [event | {key: first + event[key]} for event in events if isinstance(event.get(key), int)]

@@ -5,17 +5,43 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
 
+import msgspec
+
 from replay_formats.chat import CHAT_FORM
 from swarm.wire import sse
-from swarm.wire.apis.base import RescuingApi, TextPlace
+from swarm.wire.apis.base import AgentApi
+from swarm.wire.apis.chat_writer import ENVELOPE, ChatWriter, reasoning_keys, written_call
 from swarm.wire.apis.completions import CompletionsApi
+from swarm.wire.apis.writing import EventKind, EventParts, words
 from swarm.wire.documents import Json, encode_event, member, objects
-from swarm.wire.reply import ReceivedCall
+from swarm.wire.events import text_in
+from swarm.wire.reply import Reply
 
-_ENVELOPE = ("id", "created", "model", "system_fingerprint", "service_tier")
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[msgspec.Raw] | None = None
+    function_call: None = None
 
 
-class ChatApi(CompletionsApi, RescuingApi):
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Delta
+    finish_reason: None = None
+
+
+class _Unfinished(msgspec.Struct, gc=False):
+    """The usual event, which decodes at a third of the cost of a dict."""
+
+    choices: tuple[_Choice]
+    error: None = None
+
+
+_UNFINISHED = msgspec.json.Decoder(_Unfinished)
+
+
+class ChatApi(CompletionsApi, AgentApi):
     name = "chat"
     title = "Chat Completions"
     route = "/chat/completions"
@@ -23,78 +49,67 @@ class ChatApi(CompletionsApi, RescuingApi):
     output_count = "completion_tokens"
     takes_bad_words = True
     signature = re.compile(rb'"choices"\s*:')
-    last_event = re.compile(rb'"finish_reason": ?"')
+    writer = ChatWriter
+    last_line = b"data: %s\n\n" % sse.DONE
 
     def is_whole(self, reply: Json) -> bool:
         choices = objects(reply.get("choices"))
         return bool(choices) and all(isinstance(choice.get("message"), dict) for choice in choices)
 
     def as_stream(self, reply: Json, request: Json) -> bytes:
-        return b"".join(map(encode_event, _chunks(reply, request))) + b"data: %s\n\n" % sse.DONE
+        return b"".join(map(encode_event, _chunks(reply, request))) + self.last_line
 
     def error_event(self, error: Json) -> Json:
         return {"error": error}
 
-    def streamed_text(self, event: Json) -> Iterator[TextPlace]:
-        for choice in objects(event.get("choices")):
-            yield TextPlace(str(choice.get("index")), member(choice, "delta"), "content")
+    def read_event(self, event: bytes) -> EventParts:
+        payload = event[6:] if event.startswith(b"data: {") else sse.payload(event)
+        try:
+            delta = _UNFINISHED.decode(payload).choices[0].delta
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return EventParts("last") if payload.strip() == sse.DONE else super().read_event(event)
+        kind: EventKind = "call" if delta.tool_calls else "plain"
+        return EventParts(kind, delta.reasoning_content or delta.reasoning or "", delta.content or "")
 
-    def ended_text(self, event: Json) -> Iterator[str]:
-        for choice in objects(event.get("choices")):
-            if choice.get("finish_reason") or member(choice, "delta").get("tool_calls"):
-                yield str(choice.get("index"))
+    def parts_of(self, event: Json) -> EventParts:
+        choice = next(iter(objects(event.get("choices"))), {})
+        delta = member(choice, "delta") or member(choice, "message")
+        reasoning = words(delta.get("reasoning_content") or delta.get("reasoning"))
+        parts = EventParts("plain", reasoning, words(delta.get("content")))
+        for part in objects(delta.get("content")):
+            is_thought = part.get("type") in ("thinking", "reasoning")
+            parts.reasoning += text_in(part) if is_thought else ""
+            parts.text += "" if is_thought else text_in(part)
+        if choice.get("finish_reason") or event.get("error") or choice.get("error"):
+            parts.kind = "ending"
+        elif delta.get("tool_calls") or delta.get("function_call"):
+            parts.kind = "call"
+        return parts
 
-    def whole_reply(self, text: str, calls: list[ReceivedCall]) -> Json:
-        message = {"role": "assistant", "content": text or None, "tool_calls": list(map(_call, calls))}
-        return {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}]}
+    def calls_as_written(self, documents: list[Json]) -> dict[str, Json]:
+        choices = (choice for document in reversed(documents) for choice in objects(document.get("choices")))
+        messages = (member(choice, "message") or member(choice, "delta") for choice in choices)
+        return {str(call.get("id")): call for message in messages for call in objects(message.get("tool_calls"))}
 
-    def join(self, first: Json, second: Json) -> Json:
-        earlier, later = (objects(reply.get("choices"))[0] for reply in (first, second))
-        thought, answer = member(earlier, "message"), member(later, "message")
-        thinking = {
-            key: thought[key] + (answer.get(key) or "")
-            for key in self.form.reasoning_fields
-            if isinstance(thought.get(key), str)
-        }
-        return first | {"choices": [_without_tokens(earlier | later) | {"message": thought | answer | thinking}]}
-
-    def join_streams(self, sent: list[Json], ending: list[Json], second: list[Json]) -> list[Json]:
-        last, *after = ending
-        envelope = {key: last[key] for key in (*_ENVELOPE, "object") if key in last}
-        choices = [choice for event in (last, *second) for choice in objects(event.get("choices"))]
-        deltas = (
-            {key: value for key, value in member(choice, "delta").items() if value and key != "role"}
-            for choice in choices
-        )
-        going_on = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas if delta]
-        endings = [choice for choice in choices if choice.get("finish_reason")]
-        finished: Json = _without_tokens(endings[-1]) | {"delta": {}}
-        return [*(envelope | {"choices": [choice]} for choice in going_on), last | {"choices": [finished]}, *after]
-
-    def add_calls(self, reply: Json, calls: list[ReceivedCall]) -> None:
-        choice = reply["choices"][0]
-        message = member(choice, "message")
-        message["tool_calls"] = [*objects(message.get("tool_calls")), *map(_call, calls)]
-        choice |= {"message": message, "finish_reason": "tool_calls"}
-
-    def end_with_calls(self, ending: Json, calls: list[ReceivedCall], stream: bytes) -> list[Json]:
-        # The server may have skipped indexes, so the count of its calls is not a free one.
-        first = max(map(int, re.findall(rb'"index": ?(\d{1,6})', stream)), default=0) + (b'"arguments":' in stream)
-        choice = ending["choices"][0]
-        envelope = {key: value for key, value in ending.items() if key != "usage"}
-        added = {"tool_calls": [_call(call) | {"index": index} for index, call in enumerate(calls, first)]}
-        return [
-            envelope | {"choices": [choice | {"finish_reason": None, "stop_reason": None}]},
-            envelope | {"choices": [{"index": 0, "delta": added, "finish_reason": None}]},
-            ending | {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]},
-        ]
+    def with_answer(self, document: Json, before: Reply, answer: Reply) -> Json:
+        choice = next(iter(objects(document.get("choices"))), {"index": 0})
+        message, originals = {"role": "assistant"} | member(choice, "message"), self.calls_as_written([document])
+        if answer.reasoning != before.reasoning:
+            message |= dict.fromkeys(reasoning_keys(message), answer.reasoning or None)
+        if answer.text != before.text or "content" not in message:
+            message["content"] = answer.text or None
+        if answer.calls or before.calls:
+            message.pop("function_call", None)
+            message["tool_calls"] = [written_call(call, originals.get(call.id, {})) for call in answer.calls]
+        ending = answer.finish_reason or answer.chat_finish_reason
+        return document | {"choices": [choice | {"message": message, "finish_reason": ending}]}
 
 
 CHAT = ChatApi()
 
 
 def _chunks(reply: Json, request: Json) -> Iterator[Json]:
-    envelope = {key: reply[key] for key in _ENVELOPE if key in reply} | {"object": "chat.completion.chunk"}
+    envelope = {key: reply[key] for key in ENVELOPE if key in reply} | {"object": "chat.completion.chunk"}
     extras = {key: value for key, value in reply.items() if key not in (*envelope, "choices", "usage") and value}
     # Choices with the same index, or none, are parts of one message. A client joins calls that share a number.
     call_numbers = defaultdict[str, Iterator[int]](count)
@@ -117,12 +132,3 @@ def _deltas(message: Json, call_numbers: Iterator[int]) -> Iterator[Json]:
         yield {"content": message["content"]}
     for call in objects(message.get("tool_calls")):
         yield {"tool_calls": [call | {"index": next(call_numbers)}]}
-
-
-def _without_tokens(choice: Json) -> Json:
-    """Raw tokens and logprobs are those of one generation, and would misdescribe two."""
-    return {key: value for key, value in choice.items() if key not in ("token_ids", "logprobs")}
-
-
-def _call(call: ReceivedCall) -> Json:
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}

@@ -7,16 +7,17 @@ from typing import Any
 import msgspec
 
 from replay_formats.messages import MESSAGES_FORM
-from swarm.wire.apis.base import AgentApi, TextPlace, moved_on
-from swarm.wire.documents import Json, encode, encode_event, member, objects
+from swarm.wire.apis.base import AgentApi
+from swarm.wire.apis.messages_writer import MessagesWriter, block_events, ending_of, written_call
+from swarm.wire.apis.writing import EventParts, words
+from swarm.wire.documents import Json, encode_event, member, objects
 from swarm.wire.messages import assemble_messages
 from swarm.wire.messages_as_chat import as_chat_request
-from swarm.wire.reply import ReceivedCall, Reply, parse_arguments
+from swarm.wire.reply import Reply
 from swarm.wire.terms import RequestFields, RequestTerms
 
 _API_VERSION = "2023-06-01"
 _ENDING = ("stop_reason", "stop_sequence")
-_STREAMED_KEYS = {"text": ("text",), "thinking": ("thinking", "signature")}
 
 
 class _Fields(RequestFields, gc=False):
@@ -35,7 +36,7 @@ class MessagesApi(AgentApi):
     limit_fields = ("max_tokens",)
     default_limit = 32768
     stop_fields = ("stop_sequences",)
-    last_event = re.compile(rb'"type": ?"message_delta"')
+    writer = MessagesWriter
     signature = re.compile(rb'"type"\s*:\s*"(?:message_(?:start|delta)|content_block_\w+|tool_use)"|"stop_reason"\s*:')
 
     def assemble(self, payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
@@ -57,29 +58,35 @@ class MessagesApi(AgentApi):
     def error_event(self, error: Json) -> Json:
         return {"type": "error", "error": {"type": "api_error", "message": error["message"]}}
 
-    def streamed_text(self, event: Json) -> Iterator[TextPlace]:
-        if (delta := member(event, "delta")).get("type") == "text_delta":
-            yield TextPlace("", delta, "text")
+    def parts_of(self, event: Json) -> EventParts:
+        kind, content = event.get("type"), member(event, "delta") or member(event, "content_block")
+        if kind == "message_stop":
+            return EventParts("last")
+        if kind in ("message_delta", "error"):
+            return EventParts("ending")
+        if content.get("type") in ("tool_use", "input_json_delta"):
+            return EventParts("call")
+        parts = EventParts("plain", words(content.get("thinking")), words(content.get("text")))
+        is_empty_block = content.get("type") in ("text", "thinking") and not (parts.reasoning or parts.text)
+        return EventParts("opening") if is_empty_block else parts
 
-    def ended_text(self, event: Json) -> Iterator[str]:
-        if event.get("type") in ("content_block_stop", "message_delta", "message_stop", "error"):
-            yield ""
+    def calls_as_written(self, documents: list[Json]) -> dict[str, Json]:
+        blocks = (block for each in documents for block in objects(each.get("content") or [each.get("content_block")]))
+        return {str(block.get("id")): block for block in blocks if str(block.get("type")).endswith("tool_use")}
 
-    def whole_reply(self, text: str, calls: list[ReceivedCall]) -> Json:
-        uses = [{"type": "tool_use", "id": c.id, "name": c.name, "input": parse_arguments(c.arguments)} for c in calls]
-        content = [{"type": "text", "text": text}] * bool(text)
-        return {"content": [*content, *uses], "stop_reason": "tool_use" if calls else "end_turn"}
-
-    def join(self, first: Json, second: Json) -> Json:
-        # The first reply's text is blank, and the API refuses a blank block when the client sends it back.
-        thoughts = [block for block in objects(first.get("content")) if block.get("type") != "text"]
-        return (
-            first | {key: second.get(key) for key in _ENDING} | {"content": thoughts + objects(second.get("content"))}
-        )
-
-    def join_streams(self, sent: list[Json], ending: list[Json], second: list[Json]) -> list[Json]:
-        last = next((event for event in second if event.get("type") == "message_delta"), ending[0])
-        return [*moved_on(second, "index", after=sent), ending[0] | {"delta": last.get("delta")}, *ending[1:]]
+    def with_answer(self, document: Json, before: Reply, answer: Reply) -> Json:
+        blocks, originals = objects(document.get("content")), self.calls_as_written([document])
+        thoughts = [block for block in blocks if block.get("type") in ("thinking", "redacted_thinking")]
+        texts = [block for block in blocks if block.get("type") == "text"]
+        if answer.reasoning != before.reasoning:
+            signature = thoughts[0].get("signature", "") if thoughts else ""
+            thought = {"type": "thinking", "thinking": answer.reasoning, "signature": signature}
+            thoughts = [thought] if answer.reasoning else []
+        # The API refuses a blank block when the client sends it back.
+        if answer.text != before.text or not answer.text.strip():
+            texts = [{"type": "text", "text": answer.text}] if answer.text.strip() else []
+        calls = [written_call(call, originals.get(call.id, {})) for call in answer.calls]
+        return document | {"content": [*thoughts, *texts, *calls]} | ending_of(answer)
 
     def as_chat(self, request: Json) -> Json | None:
         return as_chat_request(request)
@@ -94,20 +101,6 @@ def _events(message: Json) -> Iterator[Json]:
     opening = message | dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 0}}
     yield {"type": "message_start", "message": opening}
     for index, block in enumerate(objects(message["content"])):
-        emptied, deltas = _split(block)
-        yield {"type": "content_block_start", "index": index, "content_block": block | emptied}
-        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
-        yield {"type": "content_block_stop", "index": index}
+        yield from block_events(block, index)
     yield {"type": "message_delta", "delta": ending, "usage": usage}
     yield {"type": "message_stop"}
-
-
-def _split(block: Json) -> tuple[Json, list[Json]]:
-    """The fields of a block that start empty, and the deltas that fill them."""
-    if block.get("type") == "tool_use":
-        # Arguments that are no object must reach the client as they are, so that it does not run the call without any.
-        given = block.get("input") or {}
-        arguments = given if isinstance(given, str) else encode(given).decode()
-        return {"input": {}}, [{"type": "input_json_delta", "partial_json": arguments}]
-    keys = [key for key in _STREAMED_KEYS.get(str(block.get("type")), ()) if isinstance(block.get(key), str)]
-    return dict.fromkeys(keys, ""), [{"type": f"{key}_delta", key: block[key]} for key in keys]

@@ -4,20 +4,26 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
-from uuid import uuid4
 
 import msgspec
 
 from replay_formats.responses import RESPONSES_FORM
-from swarm.wire.apis.base import RescuingApi, TextPlace, moved_on
+from swarm.wire.apis.base import AgentApi
+from swarm.wire.apis.responses_writer import ResponsesWriter, ending_of, item_events, spoken_item, written_call
+from swarm.wire.apis.writing import EventParts, words
 from swarm.wire.documents import Json, encode_event, member, objects
-from swarm.wire.reply import ReceivedCall, Reply
+from swarm.wire.reply import Reply
 from swarm.wire.responses import assemble_responses
 from swarm.wire.terms import RequestFields, RequestTerms
 
 _RAW_TOKENS = ("input_messages", "output_messages")
-_OUTPUT_INDEX = re.compile(rb'"output_index": ?(\d{1,6})')
-_TEXT_DELTA = "response.output_text.delta"
+_REASONING_DELTAS = (
+    "response.reasoning_text.delta",
+    "response.reasoning.delta",
+    "response.reasoning_summary_text.delta",
+)
+_CALL_EVENTS = ("response.function_call_arguments.", "response.custom_tool_call_input.")
+_CALL_ITEMS = ("function_call", "custom_tool_call")
 # A reply echoes the instructions and the tools in three of its events, and the prompt in the last.
 # vLLM 0.19 wraps that prompt in a JSON string, so its quotes may have a backslash: that is group 3.
 _ECHOES = re.compile(
@@ -37,7 +43,7 @@ class _Fields(RequestFields, gc=False):
 _FIELDS = msgspec.json.Decoder(_Fields)
 
 
-class ResponsesApi(RescuingApi):
+class ResponsesApi(AgentApi):
     name = "responses"
     title = "Responses"
     route = "/responses"
@@ -45,7 +51,7 @@ class ResponsesApi(RescuingApi):
     limit_fields = ("max_output_tokens",)
     streams_own_ids = stores_replies = True
     signature = re.compile(rb'"type"\s*:\s*"response\.|"object"\s*:\s*"response"')
-    last_event = re.compile(rb'"type": ?"response\.completed"')
+    writer = ResponsesWriter
 
     def assemble(self, payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
         return assemble_responses(payloads, reply)
@@ -66,51 +72,33 @@ class ResponsesApi(RescuingApi):
     def error_event(self, error: Json) -> Json:
         return error | {"type": "error", "error": error, "sequence_number": 0}
 
-    def streamed_text(self, event: Json) -> Iterator[TextPlace]:
-        if event.get("type") == _TEXT_DELTA:
-            yield TextPlace("", event, "delta")
+    def parts_of(self, event: Json) -> EventParts:
+        kind, item = str(event.get("type")), member(event, "item").get("type")
+        if kind == "response.output_text.delta":
+            return EventParts(text=words(event.get("delta")))
+        if kind in _REASONING_DELTAS:
+            return EventParts(reasoning=words(event.get("delta")))
+        if kind.startswith(_CALL_EVENTS) or item in _CALL_ITEMS:
+            return EventParts("call")
+        if kind in ("response.completed", "response.incomplete", "response.failed"):
+            return EventParts("last")
+        if kind == "error":
+            return EventParts("ending")
+        return EventParts("opening" if kind.endswith(".added") and item in (None, "message", "reasoning") else "plain")
 
-    def ended_text(self, event: Json) -> Iterator[str]:
-        if (kind := str(event.get("type"))) != _TEXT_DELTA and (kind.startswith("response.") or kind == "error"):
-            yield ""
+    def calls_as_written(self, documents: list[Json]) -> dict[str, Json]:
+        items = (item for each in documents for item in objects(each.get("output") or [each.get("item")]))
+        return {str(item.get("call_id")): item for item in items if str(item.get("type")).endswith("_call")}
 
-    def repeated_text(self, event: Json) -> Iterator[TextPlace]:
-        items = [member(event, "item"), *objects(member(event, "response").get("output"))]
-        parts = [event, member(event, "part"), *(part for item in items for part in objects(item.get("content")))]
-        for part in parts:
-            if part.get("type") in ("output_text", "response.output_text.done"):
-                yield TextPlace("", part, "text")
-
-    def whole_reply(self, text: str, calls: list[ReceivedCall]) -> Json:
-        part = {"type": "output_text", "text": text, "annotations": []}
-        message = {"type": "message", "id": f"msg_{uuid4().hex}", "role": "assistant", "status": "completed"}
-        return {"status": "completed", "output": [message | {"content": [part]}] * bool(text) + list(map(_item, calls))}
-
-    def join(self, first: Json, second: Json) -> Json:
-        joined = {key: value for key, value in first.items() if key not in _RAW_TOKENS}
-        ending = {key: second.get(key) for key in ("status", "incomplete_details")}
-        return joined | ending | {"output": objects(first.get("output")) + objects(second.get("output"))}
-
-    def join_streams(self, sent: list[Json], ending: list[Json], second: list[Json]) -> list[Json]:
-        last = next(event for event in reversed(second) if "response" in event)
-        response = self.join(member(ending[0], "response"), member(last, "response"))
-        events = [*moved_on(second, "output_index", after=sent), last | {"response": response}]
-        return [
-            event | {"sequence_number": at} for at, event in enumerate(events, ending[0].get("sequence_number") or 0)
-        ]
-
-    def add_calls(self, reply: Json, calls: list[ReceivedCall]) -> None:
-        reply["output"] += map(_item, calls)
-
-    def end_with_calls(self, ending: Json, calls: list[ReceivedCall], stream: bytes) -> list[Json]:
-        response = member(ending, "response")
-        output, items = objects(response.get("output")), list(map(_item, calls))
-        response["output"] = output + items
-        # A stream may have had items that its final response lacks, and clients find an item by its index.
-        first = max(len(output), *(int(index) + 1 for index in _OUTPUT_INDEX.findall(stream)), 0)
-        events = [event for index, item in enumerate(items, first) for event in item_events(item, index)]
-        numbered = enumerate([*events, ending], ending.get("sequence_number") or 0)
-        return [event | {"sequence_number": number} for number, event in numbered]
+    def with_answer(self, document: Json, before: Reply, answer: Reply) -> Json:
+        items, originals = objects(document.get("output")), self.calls_as_written([document])
+        thoughts, texts = ([item for item in items if item.get("type") == kind] for kind in ("reasoning", "message"))
+        if answer.reasoning != before.reasoning:
+            thoughts = [spoken_item("reasoning", answer.reasoning)] if answer.reasoning else []
+        if answer.text != before.text:
+            texts = [spoken_item("text", answer.text)] if answer.text else []
+        calls = [written_call(call, originals.get(call.id, {})) for call in answer.calls]
+        return document | {"output": [*thoughts, *texts, *calls]} | ending_of(answer)
 
 
 RESPONSES = ResponsesApi()
@@ -124,42 +112,3 @@ def _events(response: Json) -> Iterator[Json]:
     for index, item in enumerate(objects(response["output"])):
         yield from item_events(item, index)
     yield {"type": f"response.{response['status']}", "response": response}
-
-
-def item_events(item: Json, index: int) -> Iterator[Json]:
-    """The events of one finished Responses item, without their sequence numbers."""
-    emptied: Json = {"arguments": ""} if item.get("type") == "function_call" else {"content": []}
-    started = item | {key: value for key, value in emptied.items() if key in item} | {"status": "in_progress"}
-    yield {"type": "response.output_item.added", "output_index": index, "item": started}
-    for event in _body_events(item):
-        yield event | {"item_id": item.get("id"), "output_index": index}
-    finished = item | {"status": item.get("status") or "completed"}
-    yield {"type": "response.output_item.done", "output_index": index, "item": finished}
-
-
-def _body_events(item: Json) -> Iterator[Json]:
-    if item.get("type") == "function_call":
-        arguments = item.get("arguments") or ""
-        yield {"type": "response.function_call_arguments.delta", "delta": arguments}
-        yield {"type": "response.function_call_arguments.done", "arguments": arguments, "name": item.get("name")}
-    for index, part in enumerate(objects(item.get("content"))):
-        yield from (event | {"content_index": index} for event in _part_events(part, item))
-
-
-def _part_events(part: Json, item: Json) -> Iterator[Json]:
-    # The item says whether words are thinking or an answer, whatever their part calls itself.
-    answer_kind = "refusal" if part.get("type") == "refusal" else "output_text"
-    kind = {"reasoning": "reasoning_text", "message": answer_kind}.get(str(item.get("type")), part.get("type"))
-    key = "refusal" if kind == "refusal" else "text"
-    # These are the names that vLLM uses.
-    frame = "reasoning_part" if kind == "reasoning_text" else "content_part"
-    logprobs = {"logprobs": part.get("logprobs") or []} if kind == "output_text" else {}
-    yield {"type": f"response.{frame}.added", "part": part | {key: ""}}
-    yield {"type": f"response.{kind}.delta", "delta": part.get(key, ""), **logprobs}
-    yield {"type": f"response.{kind}.done", key: part.get(key, ""), **logprobs}
-    yield {"type": f"response.{frame}.done", "part": part}
-
-
-def _item(call: ReceivedCall) -> Json:
-    item = {"type": "function_call", "id": f"fc_rescued_{call.id.rpartition(':')[2]}", "status": "completed"}
-    return item | {"call_id": call.id, "name": call.name, "arguments": call.arguments}

@@ -1,0 +1,251 @@
+"""Let a streamed reply through as it comes, but for what a repair may still change.
+
+A healthy reply keeps its bytes: events are only held and released. Once a repair steps in, a writer carries the stream on.
+"""
+
+import time
+from collections import deque
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from swarm.diagnose.call_faults import call_fault
+from swarm.repairs.flow import Flow, Try
+from swarm.repairs.ladder import steps_of
+from swarm.repairs.screen import Screen, Words
+from swarm.wire import Exchange, Reply, assemble
+from swarm.wire.apis.writing import Channel, EventParts, StreamWriter
+from swarm.wire.documents import Json, encode_event, parse_event
+
+# A server that has sent its last event closes the reply at once, and the connection can then be used again.
+_SECONDS_AFTER_THE_LAST_EVENT = 0.25
+
+
+class ClientStream:
+    """What one client has been sent, over all the tries."""
+
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.events: list[bytes] = []
+        """Those that went out as they came, until there is a writer."""
+        self.writer: StreamWriter | None = None
+        self.text = ""
+        """That of earlier tries."""
+
+    def take_over(self) -> StreamWriter:
+        if self.writer is None:
+            self.writer = self.flow.api.writer()
+            for event in filter(None, map(parse_event, self.events)):
+                self.writer.note(event)
+        return self.writer
+
+    def sign_of_life(self) -> bytes:
+        events = self.take_over().sign_of_life() if self.events or self.writer else []
+        return b": waiting for the whole reply\n\n" + _encoded(events)
+
+
+class _Held(NamedTuple):
+    event: bytes
+    parts: EventParts
+    since: float
+
+
+class Gate:
+    """Takes the events of one try, and gives the bytes that may go to the client."""
+
+    def __init__(self, stream: ClientStream) -> None:
+        self._stream, self._flow = stream, stream.flow
+        self._read = stream.flow.api.read_event
+        self.screen = Screen(stream.flow)
+        self._held = deque[_Held]()
+        self._holds_calls = any(repair.holds_calls for repair in steps_of(stream.flow))
+        self.passed_calls = False
+        self._calls: list[bytes] = []
+        self._is_further_try = bool(stream.events or stream.writer)
+        self._is_passing = not self._is_further_try
+        """Nothing is held or rewritten just now."""
+        self._ends_at: float | None = None
+        self._next_release = 0.0
+        if self._is_further_try:
+            stream.take_over().begin_reply()
+
+    @property
+    def due(self) -> float | None:
+        """When `on_time` must be called, by the monotonic clock."""
+        if self._is_passing:
+            return None
+        waiting = self._held and self._held[0].parts.kind not in ("ending", "last")
+        release = max(self._next_release, self._held[0].since + self._flow.settings.hold_seconds) if waiting else None
+        return min(filter(None, (release, self._ends_at)), default=None)
+
+    @property
+    def is_over(self) -> bool:
+        """The reply has ended, though its connection stays open."""
+        return self._ends_at is not None and time.monotonic() >= self._ends_at
+
+    def feed(self, events: list[bytes], *, is_torn: bool = False) -> bytes:
+        """An event that `is_torn` lacks its end, so nothing can follow it in the client's stream."""
+        if is_torn:
+            return self._hold([(event, replace(self._read(event), kind="ending")) for event in events])
+        if self._is_passing and len(events) == 1:
+            parts = self._read(events[0])
+            if parts.kind == "plain" and self.screen.pass_if_plain(parts.reasoning, parts.text):
+                self._stream.events += events
+                return events[0]
+            return self._hold([(events[0], parts)])
+        return self._hold([(event, self._read(event)) for event in events])
+
+    def on_time(self) -> bytes:
+        """Release what has waited long enough."""
+        now, settings = time.monotonic(), self._flow.settings
+        old = [held for held in self._held if held.since + settings.hold_seconds <= now]
+        while old and old[-1].parts.kind in ("ending", "last"):
+            old.pop()
+        if any(held.parts.kind in ("call", "ending") for held in old):
+            calls = self._calls_so_far()
+            if self._is_bound_to_fail(calls):
+                self._next_release = now + settings.hold_seconds
+                return self._stream.sign_of_life()
+            if calls.shape_faults and "shape" in self._flow.steps:
+                self._stream.take_over()
+            self._holds_calls = False
+        return b"".join(self._release_first() for _ in old) + self._release()
+
+    def flush(self) -> bytes:
+        """All that is held, as the server sent it."""
+        events = [held.event for held in self._held]
+        self._held.clear()
+        return b"".join(events)
+
+    def finish(self, delivered: Try, extra_tokens: int, comment: bytes) -> bytes:
+        """The rest of the stream, with the try's answer. `extra_tokens` are those of the other tries."""
+        api, answer = self._flow.api, delivered.answer
+        is_failure = answer.error is not None or answer.cut is not None
+        if not (self._stream.writer or delivered.is_mended or (extra_tokens and not is_failure)):
+            return comment + self.flush()
+        writer, unsent = self._stream.take_over(), [parse_event(held.event) for held in self._held]
+        if is_failure:
+            return comment + b"".join(held.event for held in self._held if held.parts.kind in ("ending", "last"))
+        events = [event for each in unsent[:1] if not self._stream.events for event in writer.forward(_opening(each))]
+        text = self.screen.text.rest_of(answer.text)
+        if self._stream.text and not self.screen.text.is_begun:
+            # The client has a preamble already.
+            is_new = not answer.calls and text.strip() not in self._stream.text
+            text = f"\n\n{text.lstrip()}" if is_new else ""
+        if reasoning := self.screen.reasoning.rest_of(answer.reasoning):
+            events += writer.say("reasoning", reasoning) if reasoning.strip() else []
+        events += writer.say("text", text) if text.strip() or (text and self.screen.text.is_begun) else []
+        if self.passed_calls:
+            events += [event for each in unsent if api.parts_of(each).kind != "plain" for event in writer.forward(each)]
+        originals = api.calls_as_written(unsent)
+        for call in answer.calls[len(delivered.attempt.reply.calls) if self.passed_calls else 0 :]:
+            events += writer.call(call, originals.get(call.id, {}))
+        ending = writer.end(answer, unsent)
+        for event in ending:
+            api.add_usage(event, extra_tokens)
+        return _encoded(events) + comment + _encoded(ending) + api.last_line
+
+    def _hold(self, events: list[tuple[bytes, EventParts]]) -> bytes:
+        now = time.monotonic()
+        for event, parts in events:
+            self._held.append(_Held(event, parts, now))
+            if parts.reasoning or parts.text:
+                self.screen.add(parts.reasoning, parts.text)
+            if parts.kind == "last":
+                self._ends_at = now + _SECONDS_AFTER_THE_LAST_EVENT
+            elif parts.kind == "ending" or self._ends_at:
+                self._ends_at = now + self._flow.settings.hold_seconds
+        if self.screen.moved_words:
+            self._stream.take_over()
+        self._is_passing = False
+        return b"" if self._is_blocked() else self._release()
+
+    def _is_blocked(self) -> bool:
+        """Whether the first event that is held must wait, whatever its words."""
+        kind = self._held[0].parts.kind if self._held else "last"
+        return kind in ("ending", "last") or (kind == "call" and self._holds_calls)
+
+    def _release(self) -> bytes:
+        """Events go whole and in order. One that opens a block waits for the block's first words."""
+        reasoning, text = self.screen.safe_lengths()
+        if self._stream.text and not self.screen.text.is_begun:
+            text = 0
+        if self.screen.moved_words:
+            return self._release_words(reasoning, text)
+        count = 0
+        for position, (_, parts, _) in enumerate(self._held, 1):
+            reasoning, text = reasoning - len(parts.reasoning), text - len(parts.text)
+            is_kept = parts.kind in ("ending", "last") or (parts.kind == "call" and self._holds_calls)
+            if is_kept or reasoning < 0 or text < 0:
+                break
+            count = count if parts.kind == "opening" else position
+        released = b"".join([self._release_first() for _ in range(count)])
+        self._is_passing = not (self._held or self._stream.writer or self._ends_at)
+        return released
+
+    def _release_first(self) -> bytes:
+        event, parts, _ = self._held.popleft()
+        self.passed_calls |= parts.kind == "call"
+        if parts.kind == "call":
+            self._calls.append(event)
+        if self.screen.moved_words and parts.kind != "call":
+            return self._release_words(len(self.screen.reasoning.held), self.screen.length_of_answer())
+        is_second_text = parts.text.strip() and self._stream.text and not self.screen.text.is_begun
+        self.screen.reasoning.take(len(parts.reasoning))
+        self.screen.text.take(len(parts.text))
+        if not (writer := self._stream.writer):
+            self._stream.events.append(event)
+            return event
+        return _encoded([*(writer.say("text", "\n\n") if is_second_text else []), *writer.forward(parse_event(event))])
+
+    def _release_words(self, reasoning: int, text: int) -> bytes:
+        """The server's events no longer match the channels, so the words are written anew."""
+        writer, screen = self._stream.take_over(), self.screen
+        events = []
+        while self._held and self._held[0].parts.kind in ("plain", "opening"):
+            is_whole = reasoning == len(screen.reasoning.held) and text == len(screen.text.held)
+            if len(self._held) == 1 and not is_whole:
+                break  # It keeps the time since which words have waited.
+            if (first := self._held.popleft()).parts == EventParts() and not self._stream.events:
+                events += writer.forward(_opening(parse_event(first.event)))
+        events += _said(writer, "reasoning", screen.reasoning, reasoning) + _said(writer, "text", screen.text, text)
+        released = _encoded(events)
+        while self._held and self._held[0].parts.kind == "call" and not self._holds_calls:
+            released += self._release_first()
+        return released
+
+    def _calls_so_far(self) -> Reply:
+        events = b"".join([*self._calls, *(held.event for held in self._held if held.parts.kind != "plain")])
+        return assemble(Exchange(api=self._flow.api.name, request=b"", response=events, status=200))
+
+    def _is_bound_to_fail(self, reply: Reply) -> bool:
+        """Streaming such a call would only hand the client a fault, or an action that it has just taken."""
+        flow = self._flow
+        just_made = {call.name for call in flow.calls_just_made} if len(flow.tries) else set()
+        for call in (call for call in reply.calls if call.name and not call.freeform):
+            fault = call_fault(call, flow.terms)
+            is_no_object = not call.arguments.lstrip().startswith("{") and bool(call.arguments.strip())
+            if (
+                call.name in just_made
+                or is_no_object
+                or (fault and (fault.kind == "name" or call is not reply.calls[-1]))
+            ):
+                return "recover" in flow.steps
+        return False
+
+
+def _said(writer: StreamWriter, channel: Channel, words: Words, length: int) -> list[Json]:
+    was_begun, taken = words.is_begun, words.take(length)
+    taken = taken if was_begun else taken.lstrip("\n")
+    return writer.say(channel, taken) if taken else []
+
+
+def _opening(event: Json) -> Json:
+    """The event, if it opens a stream. Chat Completions has none of its own."""
+    return (
+        event if event.get("type") in ("message_start", "response.created") else event | {"type": None, "choices": [{}]}
+    )
+
+
+def _encoded(events: list[Json]) -> bytes:
+    return b"".join(map(encode_event, events))
