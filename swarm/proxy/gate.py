@@ -1,6 +1,6 @@
 """Let a streamed reply through as it comes, but for what a repair may still change.
 
-A healthy reply keeps its bytes: events are only held and released. Once a repair steps in, a writer carries the stream on.
+A healthy reply keeps its bytes: events are only held and released. Once a repair steps in, a writer goes on.
 """
 
 import time

@@ -128,9 +128,7 @@ class Relay:
             due = gate.due
             if is_further_try:
                 due = min(filter(None, (due, self._last_write + self._flow.settings.keep_alive_seconds)))
-            if due is None:
-                chunk = await reader.read()
-            elif (chunk := await reader.read_until(due)) is None:
+            if (chunk := await (reader.read() if due is None else reader.read_until(due))) is None:
                 if gate.is_over:
                     break
                 await self._write(gate.on_time() or (self._stream.sign_of_life() if self._is_idle() else b""))

@@ -127,11 +127,11 @@ def _with_note(flow: Flow, failed: Try) -> Json:
     if not note or flow.is_stored or not (tries_made(flow) or is_fixed or failed.fault.symptom == "broken_call"):
         return request
     # It joins the last turn: a strict template refuses a new one, and others drop earlier thinking for it.
-    *earlier, last = form.read_history(request) or [None]
-    if not isinstance(last, UserMessage | ToolResult):
+    history = form.read_history(request)
+    if not history or not isinstance(last := history[-1], UserMessage | ToolResult):
         return request
     noted = replace(last, content=form.joined(last.content, f"[Your last reply was discarded. {note}]"))
-    return form.with_history(request, [*filter(None, earlier), noted])
+    return form.with_history(request, [*history[:-1], noted])
 
 
 def _what_was_wrong(flow: Flow, failed: Try) -> str | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from functools import cache
 from urllib.parse import quote
 
 from swarm.diagnose import Verdict, judge, judge_attempt
@@ -47,7 +46,7 @@ def acts_on_replies(flow: Flow) -> bool:
     """Several choices, and a reply that the server adds to a conversation or finishes later, pass as they are."""
     request = flow.request
     is_one_reply = request.get("n") in (None, 1) and not (request.get("background") or request.get("conversation"))
-    return is_one_reply and any(_has_reply_hook(type(repair)) for repair in steps_of(flow))
+    return is_one_reply and any(map(_has_reply_hook, steps_of(flow)))
 
 
 async def climb(flow: Flow, carrier: Carrier) -> Try:
@@ -67,8 +66,8 @@ async def climb(flow: Flow, carrier: Carrier) -> Try:
     return _settle(flow, _own_failure(flow))
 
 
-@cache
-def _has_reply_hook(kind: type[Repair]) -> bool:
+def _has_reply_hook(repair: Repair) -> bool:
+    kind = type(repair)
     return kind.mend_reply is not Repair.mend_reply or kind.try_again is not Repair.try_again
 
 

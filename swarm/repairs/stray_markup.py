@@ -1,4 +1,4 @@
-"""Tell a call that the model made in its text from one that it only speaks of. The client will run it: doubt means no."""
+"""Tell a call that the model made in its text from one that it only speaks of. Doubt means no."""
 
 import re
 from collections.abc import Iterator

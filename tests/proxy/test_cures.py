@@ -3,13 +3,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from swarm.repairs.cures import CureCell, measured_cells, rate_cures
 
 from experiments.plans.plan import load_plan
 from swarm.engines.install import ensure_environment
 from swarm.errors import UsageError
 from swarm.formats import FORMATS
 from swarm.lab.setup import write_plugin
-from swarm.repairs.cures import CureCell, measured_cells, rate_cures
 from swarm.repairs.drop_ins import write_fix
 from tests.support.command import swarm
 

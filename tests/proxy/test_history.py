@@ -3,8 +3,8 @@ import copy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
 from swarm.repairs.history import copy_reasoning, drop_failed_thinking
+
 from swarm.repairs.kimi_ids import restore_ids
 from swarm.repairs.settings import ProxySettings
 

@@ -12,6 +12,7 @@ from unittest.mock import Mock
 import pytest
 from aiohttp import HttpVersion10, web
 from aiohttp.test_utils import TestClient, TestServer, make_mocked_request
+from swarm.proxy.sighting import Sighting
 
 from swarm.cli.isolate import command as isolate
 from swarm.diagnose import CAUSES, JudgedAttempt, Verdict
@@ -21,7 +22,6 @@ from swarm.proxy.live.access import refusal
 from swarm.proxy.live.shelf import LARGEST_REQUEST, MOST_BYTES, MOST_FAILURES
 from swarm.proxy.live.shown import TEXT_SHOWN
 from swarm.proxy.live.timeline import Ring
-from swarm.proxy.sighting import Sighting
 from swarm.record import SCRIPTED_NOTICE, Attempt
 from swarm.wire import Endpoint, Exchange, ReceivedCall, Reply
 

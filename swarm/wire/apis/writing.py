@@ -10,7 +10,7 @@ from swarm.wire.reply import ReceivedCall, Reply
 
 Channel: TypeAlias = Literal["reasoning", "text"]
 EventKind: TypeAlias = Literal["plain", "opening", "call", "ending", "last"]
-"""An `opening` begins a block that has no words yet. An `ending` says how the reply ended, and nothing follows `last`."""
+"""An `opening` begins a block that has no words yet. An `ending` says how the reply ended. Nothing follows `last`."""
 
 
 class EventParts(msgspec.Struct, gc=False):
