@@ -1,16 +1,17 @@
 """`swarm fix`"""
 
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
 from swarm.cli.terminal import show, show_table
-from swarm.diagnose import CAUSES, Cause, summarise
+from swarm.diagnose import CAUSES, Cause, Deployment, remedy_for, summarise
 from swarm.errors import UsageError
 from swarm.repairs import SERVER_FILES
-from swarm.repairs.cures import USES, measured_cells, rate_cures
+from swarm.repairs.cures import cures_for
 from swarm.repairs.drop_ins import FixKind, write_fix
 from swarm.validation import suggest
 
@@ -40,7 +41,7 @@ def command(kind: FixKind, out: Path, force: bool, subject: str | None = None) -
         sources = map(click.get_current_context().get_parameter_source, ("kind", "out", "force"))
         if any(source is not ParameterSource.DEFAULT for source in sources):
             raise UsageError("--for only recommends. Leave it out to write a fix.")
-        _recommend(_causes_of(subject))
+        _recommend(*_failures_of(subject))
         return
     fix = write_fix(kind, out, overwrite=force)
     variable = (
@@ -51,36 +52,32 @@ def command(kind: FixKind, out: Path, force: bool, subject: str | None = None) -
     show("\n`swarm fix --for RUN_FOLDER` ranks all the cures for the failures in a record.")
 
 
-def _causes_of(subject: str) -> set[Cause]:
+def _failures_of(subject: str) -> tuple[Counter[Cause], Deployment]:
     if subject in CAUSES:
-        return {cause for cause in CAUSES if cause == subject} - {"none"}
+        return Counter(cause for cause in CAUSES if cause == subject != "none"), Deployment()
     if not (subject and Path(subject).exists()):
         raise UsageError(f"`{subject}` is neither a cause nor a path. {suggest(subject, CAUSES)}")
     from swarm.importers.detect import open_recordings
 
-    summaries = map(summarise, open_recordings(Path(subject)))
-    return {cause for summary in summaries for cause, count in summary.causes.items() if count} - {"none"}
+    failures, deployment = Counter[Cause](), Deployment()
+    for summary in map(summarise, open_recordings(Path(subject))):
+        failures.update({cause: count for cause, count in summary.causes.items() if count and cause != "none"})
+        deployment = summary.deployment()
+    return failures, deployment
 
 
-def _recommend(causes: set[Cause]) -> None:
-    if not causes:
+def _recommend(failures: Counter[Cause], deployment: Deployment) -> None:
+    if not failures:
         show("Nothing failed, so there is nothing to fix.")
-    cells = measured_cells()
-    measured = causes & {cell.cause for cell in cells}
-    for cause in (cause for cause in CAUSES if cause in causes - measured):
-        remedy = CAUSES[cause].remedy
+    cures = cures_for(failures, deployment.engine)
+    for cause in failures.keys() - {cause for cure in cures for cause in cure.causes}:
+        remedy = remedy_for(cause, deployment)
         show("\n    ".join([f"{cause}: {remedy.text}", *remedy.commands]))
-    if not (cures := rate_cures(cells, measured)):
+    if not cures:
         return
-    rows = [
-        (USES[cure.fix].server or USES[cure.fix].outside, f"{cure.worst_rate:.1%}", f"{cure.extra_tokens:+.1%}")
-        for cure in cures
-    ]
-    show_table(f"Cures for {', '.join(sorted(measured))}", ("cure", "stops left, at worst", "extra tokens"), rows)
-    show("\nMeasured by `swarm experiment cures`, on real vLLM with a scripted model. Your model may differ.\n")
-    working = [USES[cure.fix] for cure in cures if cure.works]
-    in_server = [f"{use.server}  {use.note}" for use in working if use.server]
-    outside = [f"{use.outside}  {use.note}" for use in working if use.outside]
-    for place, found in (("If you run the server", in_server), ("If you do not", outside)):
-        best = found[0].rstrip() if found else "no one cure covers all of this. Try one cause at a time."
-        show(f"{place}: {best}", style="bold")
+    rows = [(cure.command, ", ".join(sorted(cure.causes))) for cure in cures]
+    show_table(f"Cures for {', '.join(sorted(failures))}", ("cure", "acts on"), rows)
+    show("")
+    for place, is_in_the_server in (("If you run the server", True), ("If you do not", False)):
+        if best := next((cure for cure in cures if cure.is_in_the_server == is_in_the_server), None):
+            show(f"{place}: {best.command}", style="bold")

@@ -128,8 +128,8 @@ class Replayer:
         if arm.proxy is None:
             return await self._send(arm.request)
         async with (
-            serve_proxy(self.session.client.endpoint, arm.proxy, judge=False) as proxy,
-            self.session.client.like(Endpoint(proxy.url, None)) as client,
+            serve_proxy(Endpoint(self.session.client.endpoint.url, None), arm.proxy, judge=False) as proxy,
+            self.session.client.like(Endpoint(proxy.url, self.session.client.endpoint.key)) as client,
         ):
             exchange = await client.send(arm.request.api, self.as_sent(arm.request).data)
         self.extra_tries += proxy.counters["recovery_continuations"] + proxy.counters["recovery_retries"]

@@ -16,6 +16,7 @@ from swarm.repairs.screen import Screen, Words
 from swarm.wire import Exchange, Reply, assemble
 from swarm.wire.apis.writing import Channel, EventParts, StreamWriter
 from swarm.wire.documents import Json, encode_event, parse_event
+from swarm.wire.reply import ShapeFault
 
 # A server that has sent its last event closes the reply at once, and the connection can then be used again.
 _SECONDS_AFTER_THE_LAST_EVENT = 0.25
@@ -60,7 +61,6 @@ class Gate:
         self._held = deque[_Held]()
         self._holds_calls = any(repair.holds_calls for repair in steps_of(stream.flow))
         self.passed_calls = False
-        self._calls: list[bytes] = []
         self._is_further_try = bool(stream.events or stream.writer)
         self._is_passing = not self._is_further_try
         """Nothing is held or rewritten just now."""
@@ -101,12 +101,12 @@ class Gate:
         old = [held for held in self._held if held.since + settings.hold_seconds <= now]
         while old and old[-1].parts.kind in ("ending", "last"):
             old.pop()
-        if any(held.parts.kind in ("call", "ending") for held in old):
+        if self._holds_calls and any(held.parts.has_call for held in old):
             calls = self._calls_so_far()
             if self._is_bound_to_fail(calls):
                 self._next_release = now + settings.hold_seconds
                 return self._stream.sign_of_life()
-            if calls.shape_faults and "shape" in self._flow.steps:
+            if set(calls.shape_faults) - {ShapeFault.NOT_CLOSED} and "shape" in self._flow.steps:
                 self._stream.take_over()
             self._holds_calls = False
         return b"".join(self._release_first() for _ in old) + self._release()
@@ -185,9 +185,7 @@ class Gate:
 
     def _release_first(self) -> bytes:
         event, parts, _ = self._held.popleft()
-        self.passed_calls |= parts.kind == "call"
-        if parts.kind == "call":
-            self._calls.append(event)
+        self.passed_calls |= parts.has_call
         if self.screen.moved_words and parts.kind != "call":
             return self._release_words(len(self.screen.reasoning.held), self.screen.length_of_answer())
         is_second_text = parts.text.strip() and self._stream.text and not self.screen.text.is_begun
@@ -215,7 +213,7 @@ class Gate:
         return released
 
     def _calls_so_far(self) -> Reply:
-        events = b"".join([*self._calls, *(held.event for held in self._held if held.parts.kind != "plain")])
+        events = b"".join(held.event for held in self._held)
         return assemble(Exchange(api=self._flow.api.name, request=b"", response=events, status=200))
 
     def _is_bound_to_fail(self, reply: Reply) -> bool:

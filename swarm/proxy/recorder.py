@@ -97,9 +97,9 @@ class Recorder(ReplyWatcher):
         self._counters["attempts_recorded"] += 1
         if not is_whole:
             self._counters["attempts_only_counted"] += 1
-        elif _is_undecoded(sent.attempt):
+        if _is_undecoded(sent.attempt):
             self._count("attempts_not_decoded", _FOREIGN_TOKENS if self._hooks.decoder else _NOT_DECODED)
-            self._gaps.not_decoded += 1
+            self._gaps.not_decoded += 1 if is_whole else 0
 
     def _keeps_whole(self, flow: Flow) -> bool:
         settings, exchange = self._settings, flow.tries[0].exchange

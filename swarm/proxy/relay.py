@@ -15,6 +15,7 @@ from swarm.proxy.upstream import Upstream
 from swarm.record import Attempt
 from swarm.repairs import ladder
 from swarm.repairs.flow import Flow, Try
+from swarm.repairs.terminator import ChoiceTerminators, CutTerminator
 from swarm.wire import Exchange, assemble, read_terms
 from swarm.wire.apis import WireApi
 from swarm.wire.documents import Json, encode, encode_event, parse, with_fields
@@ -174,13 +175,19 @@ class Relay:
             self._end_try(reader)
             return error_response(502, reader.exchange.fault or "")
         remover, splitter = None if reader.is_compressed else self._remover, EventSplitter()
-        await self._prepare(reader, as_stream=False, keeps_length=not remover)
+        filters = [remover.from_event] if remover else []
+        if CutTerminator.name in self._flow.steps and not reader.is_compressed:
+            filters.append(ChoiceTerminators().from_event)
+        await self._prepare(reader, as_stream=False, keeps_length=not filters)
         if remover and not reader.is_stream(was_asked_for=self._flow.request.get("stream") is True):
             await self._client.write(self._clean(await reader.read_all()))
         else:
             await self._write(reader.body)
             while chunk := await reader.read():
-                await self._write(b"".join(map(remover.from_event, splitter.feed(chunk))) if remover else chunk)
+                events = splitter.feed(chunk) if filters else [chunk]
+                for each in filters:
+                    events = list(map(each, events))
+                await self._write(b"".join(events))
             await self._write(bytes(splitter.pending))
         if not reader.is_compressed:
             self._end_try(reader)

@@ -22,6 +22,7 @@ class ServerFile:
     """Its path in `swarm.repairs`."""
     summary: str
     effect: str
+    cures: tuple[Cause, ...]
     arguments: Callable[[Path], Sequence[str]]
     """The flags that load it from a path."""
     is_imported: bool = False

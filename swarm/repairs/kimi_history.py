@@ -59,6 +59,7 @@ class RenumberIds(_KimiRepair):
         summary="Restores Kimi K2's tool-call ids, against think-only stops.",
         effect="It restores Kimi K2's tool-call ids in each request, and needs only the standard library.\n"
         "It does not cure a model that really stops, or the calls that vLLM 0.19.1 loses in merged deltas.",
+        cures=("bad_call_id",),
         arguments=lambda path: ("--middleware", f"{path.stem}.RestoreIds"),
         is_imported=True,
     )

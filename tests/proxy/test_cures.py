@@ -3,37 +3,32 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from swarm.repairs.cures import CureCell, measured_cells, rate_cures
 
 from experiments.plans.plan import load_plan
 from swarm.engines.install import ensure_environment
 from swarm.errors import UsageError
 from swarm.formats import FORMATS
 from swarm.lab.setup import write_plugin
+from swarm.repairs.cures import cures_for
 from swarm.repairs.drop_ins import write_fix
 from tests.support.command import swarm
 
 
-def cell(fix, think_only, extra_tokens, cause="eos_after_think"):
-    counts = {"first_attempts": 100, "agents_completed": 9, "agents": 9, "extra_ms": 0}
-    return CureCell(behaviour="", cause=cause, fix=fix, think_only=think_only, extra_tokens=extra_tokens, **counts)
-
-
-def test_a_cure_is_rated_by_its_worst_case_and_then_by_its_cost():
-    cells = [cell("prevent", 0, 0), cell("prevent", 30, 0), cell("end-guard", 0, 0.2), cell("recover", 1, 0.1)]
-    rated = rate_cures([*cells, cell("strict", 0, 0, "bad_call_id"), cell("none", 0, 0)], ["eos_after_think"])
-    assert [(cure.fix, cure.works) for cure in rated] == [("recover", True), ("end-guard", True), ("prevent", False)]
-
-
-def test_the_measured_table_has_each_arm_of_the_shipped_plan():
-    planned = {(arm.levels["behaviour"], arm.levels["fix"]) for arm in load_plan("cures").arms}
-    assert {(cell.behaviour, cell.fix) for cell in measured_cells()} == planned
+def test_cures_are_ranked_by_the_failures_that_they_act_on_and_fit_the_engine():
+    failures = {"eos_in_think": 5, "bad_call_id": 2, "context_full": 9}
+    assert [(cure.command, len(cure.causes)) for cure in cures_for(failures)] == [
+        ("swarm proxy", 2),
+        ("swarm fix end-guard", 1),
+        ("swarm fix middleware", 1),
+        ("swarm proxy --strict", 1),
+    ]
+    assert [cure.command for cure in cures_for(failures, "Ollama")] == ["swarm proxy"]
 
 
 def test_the_command_recommends_for_a_cause_or_a_record_and_refuses_anything_else():
     for_stops = swarm("fix", "--for", "eos_in_think").stdout
     assert "If you run the server: swarm fix end-guard" in for_stops
-    assert "If you do not: swarm proxy --recover" in for_stops
+    assert "If you do not: swarm proxy\n" in for_stops
     for_ids = swarm("fix", "--for", Path(__file__).parents[1] / "released/0.1.0/stored/chat").stdout
     assert "If you run the server: swarm fix middleware\nIf you do not: swarm proxy\n" in for_ids
     refused = swarm("fix", "--for", "eos_in_thing")

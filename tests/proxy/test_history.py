@@ -3,15 +3,21 @@ import copy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from swarm.repairs.history import copy_reasoning, drop_failed_thinking
 
+from swarm.repairs.kimi_history import copy_reasoning, drop_failed_thinking
 from swarm.repairs.kimi_ids import restore_ids
 from swarm.repairs.settings import ProxySettings
+from swarm.wire.apis import CHAT, RESPONSES
+from swarm.wire.apis import MESSAGES as MESSAGES_API
 
 USER = {"role": "user", "content": "Go."}
 FAILED = {"role": "assistant", "content": "", "reasoning": "I will read it."}
 THOUGHT = {"type": "reasoning", "id": "rs", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm."}]}
 CALL_ITEM = {"type": "function_call", "call_id": "call_1", "name": "Read", "arguments": "{}"}
+
+
+def form_of(request):
+    return (RESPONSES if "input" in request else CHAT).form
 
 
 def turn(*calls, **fields):
@@ -43,6 +49,8 @@ def test_a_conversation_that_lives_on_the_server_is_left_alone():
     ("history", "kept"),
     [
         ([USER, FAILED, FAILED], [0]),
+        ([USER, {"role": "assistant", "content": ""}, USER], [0, 1, 2]),
+        ([USER, FAILED, turn(("a", "Read")), result("a")], [0, 1, 2, 3]),
         ([USER, FAILED, turn(("a", "Read"), reasoning="Now."), result("a")], [0, 2, 3]),
         ([USER, {"role": "assistant", "content": "<think>Hm.</think>\n"}], [0]),
         ([USER, {"role": "assistant", "content": [{"type": "text", "text": " "}], "tool_calls": []}], [0]),
@@ -53,7 +61,7 @@ def test_a_conversation_that_lives_on_the_server_is_left_alone():
 )
 def test_failed_thinking_in_chat(history, kept):
     request = {"messages": history}
-    assert drop_failed_thinking(request) == len(history) - len(kept)
+    assert drop_failed_thinking(request, form_of(request)) == len(history) - len(kept)
     assert request["messages"] == [history[index] for index in kept]
 
 
@@ -61,22 +69,51 @@ def test_failed_thinking_in_chat(history, kept):
     ("history", "kept"),
     [
         ([USER, THOUGHT], [0]),
-        ([USER, THOUGHT, THOUGHT, CALL_ITEM], [0, 2, 3]),
+        ([USER, THOUGHT, THOUGHT, CALL_ITEM], [0, 1, 2, 3]),
+        ([USER, THOUGHT, {"role": "assistant", "content": "\n"}, THOUGHT, CALL_ITEM], [0, 3, 4]),
+        ([USER, THOUGHT, {"type": "item_reference", "id": "fc"}], [0, 1, 2]),
         ([USER, THOUGHT, {"role": "assistant", "content": "\n"}, CALL_ITEM], [0, 1, 2, 3]),
-        ([USER, THOUGHT, {"role": "assistant", "content": "\n"}, USER], [0, 3]),
+        ([USER, THOUGHT, {"role": "assistant", "content": "\n"}, USER], [0, 1, 2, 3]),
         ([USER, THOUGHT, {"role": "assistant", "content": "Done."}], [0, 1, 2]),
         ([USER, THOUGHT | {"status": "in_progress"}], [0, 1]),
     ],
 )
 def test_failed_thinking_in_responses(history, kept):
     request = {"input": history}
-    drop_failed_thinking(request)
+    drop_failed_thinking(request, form_of(request))
     assert request["input"] == [history[index] for index in kept]
+
+
+@pytest.mark.parametrize(
+    ("content", "dropped"),
+    [
+        ("<think>", 0),
+        ([{"type": "thinking", "thinking": "First,"}], 0),
+        ([{"type": "thinking", "thinking": "I will read.", "signature": "c2ln"}], 1),
+    ],
+)
+def test_a_prefill_on_the_messages_api_stays(content, dropped):
+    assert (
+        drop_failed_thinking({"messages": [USER, {"role": "assistant", "content": content}]}, MESSAGES_API.form)
+        == dropped
+    )
+
+
+def test_namespaced_and_custom_calls_are_numbered_under_the_names_that_the_model_sees():
+    custom = {"type": "custom_tool_call", "call_id": "b", "name": "patch", "input": "x"}
+    outputs = [
+        {"type": "function_call_output", "call_id": "call_1"},
+        {"type": "custom_tool_call_output", "call_id": "b"},
+    ]
+    items = [CALL_ITEM | {"namespace": "mcp__files"}, custom, *outputs]
+    restore_ids({"input": items})
+    assert [item["call_id"] for item in items] == ["functions.mcp__files__Read:0", "functions.patch:1"] * 2
+    assert (items[0]["name"], items[0]["namespace"]) == ("Read", "mcp__files")
 
 
 def test_reasoning_is_copied_only_where_it_is_missing():
     messages = [turn(reasoning_content="old"), turn(reasoning="own", reasoning_content="other"), turn()]
-    assert copy_reasoning({"messages": messages}, "reasoning") == 1
+    assert copy_reasoning({"messages": messages}, "reasoning", CHAT.form) == 1
     assert [message.get("reasoning") for message in messages] == ["old", "own", None]
 
 
@@ -97,6 +134,8 @@ def as_items(messages):
             yield message
         else:
             yield THOUGHT
+            if "tool_calls" not in message:
+                yield {"role": "assistant", "content": "\n"}
             for call in message.get("tool_calls", ()):
                 yield {"type": "function_call", "call_id": call["id"], **call["function"]}
 
@@ -118,7 +157,11 @@ def pairing(messages):
 
 
 def repair_history(request, settings):
-    return drop_failed_thinking(request) + copy_reasoning(request, settings.reasoning_field) + restore_ids(request)
+    return (
+        drop_failed_thinking(request, form_of(request))
+        + copy_reasoning(request, settings.reasoning_field, form_of(request))
+        + restore_ids(request)
+    )
 
 
 def repaired(request):

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from swarm.repairs.settings import NO_REPAIRS
 from swarm.wire.documents import json_object
 from swarm.wire.token_sources import TOKEN_SOURCES, TokenSource
 from tests.support.server import MODEL, Answer, error_answer, json_answer
@@ -69,6 +70,6 @@ async def test_a_request_does_not_wait_for_a_server_that_is_slow_to_say_what_it_
 async def test_a_proxy_that_needs_no_tokens_does_not_ask(server, proxied):
     asked = []
     server.routes["/v1/models"] = lambda body: asked.append(True) or Answer()
-    async with proxied() as (_, send):
+    async with proxied(NO_REPAIRS) as (_, send):
         await send(REQUEST)
     assert not asked

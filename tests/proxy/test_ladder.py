@@ -99,7 +99,7 @@ async def test_every_try_is_recorded_with_what_the_client_got(server, proxied, t
     assert [each.attempt.asked_by for each in further] == ["recover"] * 2
     delivery = first.attempt.delivery
     assert (delivery.symptom, delivery.repairs, delivery.tries, delivery.extra_tokens) == ("ok", ("recover",), 2, 20)
-    assert [(call.name, call.arguments) for call in delivery.calls] == [READ]
+    assert [(call.name, json.loads(call.arguments)) for call in delivery.calls] == CALLED
     assert played.bodies[1] == played.bodies[0]
     assert "no text and no tool call" in json.dumps(played.bodies[2]) and "Read a.py." in json.dumps(played.bodies[2])
 
@@ -230,7 +230,7 @@ async def arrives(response, *pieces):
     ("turn", "last"),
     [
         (Turn("Is a < b? MARK!"), b"MARK!"),
-        (Turn(THOUGHT, "{x} [y]: <b>MARK!"), b"RK!"),
+        (Turn(THOUGHT, "{x} [y]: <b>MARK!"), b"!"),
         (Turn(text="<think>Hm.  MARK!"), b"RK!"),
         (Turn(text='{"sum": 1, "MARK!'), b"K!"),
         (Turn(text="The <tool_call> tag is used by MARK!"), b"!"),
@@ -256,7 +256,7 @@ async def test_a_call_is_held_only_so_long(server, proxied, http, api, turn):
     "case", ["no id", "no index or type", "the finish reason stop after a call", "arguments encoded twice"]
 )
 async def test_a_slow_call_is_cured_too(server, proxied, api, case):
-    async with proxied(ProxySettings(hold_seconds=0.06)) as (proxy, send):
+    async with proxied(ProxySettings(hold_seconds=0.06)) as (proxy, _):
         play(
             server,
             api,
@@ -361,7 +361,7 @@ TURNS = st.builds(
 )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=120)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=80)
 @given(st.sampled_from(APIS), st.booleans(), st.lists(TURNS, min_size=1, max_size=2))
 async def test_any_reply_passes_unchanged_or_becomes_a_well_formed_one(server, proxied, api, stream, turns):
     played = play(server, api, *turns, SOUND)

@@ -30,7 +30,7 @@ def size_of(folder):
 )
 async def test_rates_do_not_depend_on_what_is_kept(server, proxied, tmp_path, keep, sample, only_counted):
     server.respond = stops_when_told
-    async with proxied(ProxySettings(keep=keep, sample=sample), tmp_path) as (proxy, send):
+    async with proxied(ProxySettings(recover=False, keep=keep, sample=sample), tmp_path) as (proxy, send):
         for number in range(40):
             await send(task(f"{'Go' if number % 5 else 'Stop'} {number}"))
 
@@ -43,7 +43,7 @@ async def test_rates_do_not_depend_on_what_is_kept(server, proxied, tmp_path, ke
 async def test_the_folder_keeps_within_its_size_across_restarts_and_holds_the_latest(server, proxied, tmp_path):
     server.respond, noise, limit = stops_when_told, random.Random(0), 200_000
     for start in (0, 100):
-        async with proxied(ProxySettings(max_disk_bytes=limit), tmp_path) as (_, send):
+        async with proxied(ProxySettings(recover=False, max_disk_bytes=limit), tmp_path) as (_, send):
             for number in range(start, start + 100):
                 await send(task(f"{'Go' if number % 5 else 'Stop'} {number} {noise.randbytes(5000).hex()}"))
         assert limit / 2 < size_of(tmp_path) <= limit
@@ -57,7 +57,7 @@ async def test_the_folder_keeps_within_its_size_across_restarts_and_holds_the_la
 
 async def test_a_request_too_large_for_the_folder_is_counted(server, proxied, tmp_path):
     server.play(STOPPED)
-    async with proxied(ProxySettings(max_disk_bytes=50_000), tmp_path) as (_, send):
+    async with proxied(ProxySettings(recover=False, max_disk_bytes=50_000), tmp_path) as (_, send):
         await send(task("Small"))
         await send(task(random.Random(0).randbytes(60_000).hex()))
     assert size_of(tmp_path) <= 50_000
@@ -68,7 +68,7 @@ async def test_a_request_too_large_for_the_folder_is_counted(server, proxied, tm
 async def test_a_retry_is_followed_from_one_proxy_to_the_next(server, proxied, tmp_path, second):
     server.play(STOPPED, HEALTHY)
     for folder in ("a", second):
-        async with proxied(ProxySettings(keep="failures", sample=0), tmp_path / folder) as (_, send):
+        async with proxied(ProxySettings(recover=False, keep="failures", sample=0), tmp_path / folder) as (_, send):
             await send(task("Look."))
 
     shown = swarm("inspect", tmp_path).stdout
@@ -87,7 +87,7 @@ async def test_an_agent_that_starts_others_is_a_lead(server, proxied, tmp_path):
 
 async def test_the_report_says_what_ran_but_not_where(server, proxied, tmp_path):
     server.play(STOPPED)
-    async with proxied(ProxySettings(keep="failures"), tmp_path) as (_, send):
+    async with proxied(ProxySettings(recover=False, keep="failures"), tmp_path) as (_, send):
         await send(task("Look."))
     assert swarm("report", tmp_path).returncode == 0
 

@@ -109,7 +109,7 @@ async def test_a_replay_is_evidence_only_if_it_is_like_the_failure(
         return Answer([*chat_events("I will read.", text, raw=raw)[:-1], usage])
 
     server.play(replayed("Done.", "I will read.</think>Done.<|im_end|>"), replayed("", SWALLOWED))
-    async with proxied(None, tmp_path) as (proxy, _):
+    async with proxied(ProxySettings(recover=False, replays=3), tmp_path) as (proxy, _):
         await ask(proxy.url, stream=False)
     (judged,) = judge_recording(open_run(tmp_path))
     assert (judged.verdict.symptom, judged.verdict.cause) == ("think_only", cause)

@@ -64,7 +64,7 @@ async def test_every_reply_is_judged_and_timed(server, proxied, http, api, strea
     wholes = [whole_reply(api, text) for text in ("Done.", "", "Done.")]
     answers = [Answer([AGENT_APIS[api].as_stream(each, request)]) if stream else json_answer(each) for each in wholes]
     server.play(*answers, error_answer(400, "No."))
-    async with proxied() as (proxy, send):
+    async with proxied(ProxySettings(recover=False)) as (proxy, send):
         for _ in range(4):
             await send(request, api)
         counts = await replies(http, proxy, 4, "model", "api", "symptom")
@@ -79,7 +79,7 @@ async def test_raw_tokens_are_asked_for_only_on_request(server, proxied, http, a
     server.respond = lambda body: chat_answer(
         "Hm.", raw="Hm.</think><|im_end|>" if "return_token_ids" in body else None
     )
-    async with proxied(ProxySettings(token_ids_unrecorded=asks)) as (proxy, send):
+    async with proxied(ProxySettings(token_ids_unrecorded=asks, recover=False)) as (proxy, send):
         await send(STREAMED)
         assert await replies(http, proxy, 1, "cause") == {(cause,): 1}
 

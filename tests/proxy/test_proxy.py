@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from swarm.errors import SwarmError, UsageError
-from swarm.proxy.server import Hooks, serve_proxy
+from swarm.proxy.server import serve_proxy
 from swarm.repairs.settings import NO_REPAIRS, ProxySettings
 from swarm.wire import Endpoint, assemble
 from tests.support.server import Answer, chat_answer, chat_events, chunk, error_answer, json_answer
@@ -39,7 +39,8 @@ async def test_the_default_repairs(server, proxied):
         await send(REQUEST)
     user, turn, result, _ = REQUEST["messages"]
     turn = turn | {"reasoning": "Hm.", "tool_calls": [CALL | {"id": "functions.Read:0"}]}
-    assert server.bodies == [REQUEST | {"messages": [user, turn, result | {"tool_call_id": "functions.Read:0"}]}]
+    messages = [user, turn, result | {"tool_call_id": "functions.Read:0"}]
+    assert server.bodies == [REQUEST | {"messages": messages, "return_token_ids": True}]
     assert proxy.counters == {"requests": 1, "ids_restored": 2, "failed_thinking_dropped": 1, "reasoning_copied": 1}
 
 
@@ -57,8 +58,8 @@ async def test_each_repair_stands_alone(proxied, repair, counter):
     ("settings", "body"),
     [
         (NO_REPAIRS, REQUEST),
-        (ProxySettings(), REQUEST | {"model": "Qwen/Qwen3-8B"}),
-        (ProxySettings(), REQUEST | {"messages": REQUEST["messages"][:1]}),
+        (ProxySettings(token_ids=False, recover=False), REQUEST | {"model": "Qwen/Qwen3-8B"}),
+        (ProxySettings(token_ids=False, recover=False), REQUEST | {"messages": REQUEST["messages"][:1]}),
         (ProxySettings(unary=True, rescue=True), ["not", "an", "object"]),
     ],
     ids=["repairs off", "another model", "nothing to repair", "malformed"],
@@ -70,14 +71,6 @@ async def test_bytes_pass_through(server, proxied, settings, body):
         exchange = await send(sent)
     assert server.requests == [sent]
     assert exchange.response == b"".join(pieces)
-
-
-async def test_an_unrecognised_model_is_mentioned_once(proxied):
-    warnings = []
-    async with proxied(hooks=Hooks(warn=warnings.append)) as (_, send):
-        await send(REQUEST | {"model": "default"})
-        await send(REQUEST | {"model": "default"})
-    assert warnings == ["The model `default` gets no repairs. If it is a Kimi model, say which with --dialect."]
 
 
 @pytest.mark.parametrize("settings", [ProxySettings(), ProxySettings(unary=True), FILTERING])
@@ -205,7 +198,7 @@ async def test_health_and_metrics(server, proxied, http):
         root = proxy.url.removesuffix("/v1")
         assert await (await http.get(f"{root}/swarm/health")).json() == {"status": "ok"}
         lines = (await (await http.get(f"{root}/swarm/metrics")).text()).splitlines()
-    assert {"swarm_proxy_ids_restored_total 2", "swarm_proxy_calls_rescued_total 0"} <= set(lines)
+    assert {"swarm_proxy_ids_restored_total 2.0", "swarm_proxy_calls_rescued_total 0.0"} <= set(lines)
 
 
 async def test_a_wrong_port_is_a_clear_error(server, proxied):

@@ -67,7 +67,7 @@ async def test_agents_with_the_same_prompt_are_not_taken_for_retries(server, pro
         return SWALLOWED
 
     server.respond = when_all_have_asked
-    async with proxied(out=tmp_path) as (_, send):
+    async with proxied(NO_REPAIRS, tmp_path) as (_, send):
         for _ in range(2):
             await asyncio.gather(*(send(body("same")) for _ in range(3)))
     assert sorted(places(tmp_path)) == [(f"agent-{number}", 0, retry) for number in (1, 2, 3) for retry in (0, 1)]
@@ -75,7 +75,7 @@ async def test_agents_with_the_same_prompt_are_not_taken_for_retries(server, pro
 
 async def test_a_server_that_rejects_the_token_field_is_asked_once(server, proxied, tmp_path):
     server.respond = lambda sent: error_answer(400, "extra field") if "return_token_ids" in sent else chat_answer("Hm.")
-    async with proxied(out=tmp_path) as (_, send):
+    async with proxied(NO_REPAIRS, tmp_path) as (_, send):
         assert [(await send(body(task))).status for task in "ab"] == [200, 200]
     assert len(server.requests) == 3
     assert [judged.verdict.cause for judged in judge_recording(open_run(tmp_path))] == ["unknown", "unknown"]
@@ -83,7 +83,7 @@ async def test_a_server_that_rejects_the_token_field_is_asked_once(server, proxi
 
 async def test_cut_replies_and_dead_servers_are_recorded(server, proxied, tmp_path):
     server.play(Answer(chat_events("Hm.")[:2], ending="reset"))
-    async with proxied(out=tmp_path) as (_, send):
+    async with proxied(NO_REPAIRS, tmp_path) as (_, send):
         await send(body("a"))
         server.stop()
         await send(body("a"))
@@ -93,7 +93,7 @@ async def test_cut_replies_and_dead_servers_are_recorded(server, proxied, tmp_pa
 async def test_a_clients_key_is_not_recorded(server, proxied, http, tmp_path):
     key = "sk-test-0123456789"
     server.play(error_answer(401, f"Incorrect API key {key}"))
-    async with proxied(out=tmp_path) as (proxy, _):
+    async with proxied(NO_REPAIRS, tmp_path) as (proxy, _):
         headers = {"Authorization": f"Bearer {key}"}
         assert key in await (await http.post(f"{proxy.url}/chat/completions", json=body(key), headers=headers)).text()
     (exchange,) = [attempt.exchange() for attempt in open_run(tmp_path).attempts()]
@@ -102,14 +102,18 @@ async def test_a_clients_key_is_not_recorded(server, proxied, http, tmp_path):
 
 
 async def test_a_folder_takes_one_recording(proxied, tmp_path):
-    async with proxied(out=tmp_path):
+    async with proxied(NO_REPAIRS, tmp_path):
         with pytest.raises(SwarmError, match="Another proxy"):
-            async with proxied(out=tmp_path):
+            async with proxied(NO_REPAIRS, tmp_path):
                 pass
     RunWriter(tmp_path / "run", RunInfo(kind="run")).close()
     with pytest.raises(SwarmError, match="already holds a run"):
-        async with proxied(out=tmp_path / "run"):
+        async with proxied(NO_REPAIRS, tmp_path / "run"):
             pass
+
+
+def hang_ups(folder):
+    return [(each.verdict.symptom, each.attempt.reply.client_left) for each in judge_recording(open_run(folder))]
 
 
 async def never(sent):
@@ -130,7 +134,7 @@ async def test_the_record_keeps_up_with_many_clients(server, proxied, tmp_path):
     server.routes["/version"] = version_once_attempts_wait
     server.play(HEALTHY)
     tasks, lags = iter(range(640)), []
-    async with proxied(out=tmp_path) as (proxy, send):
+    async with proxied(NO_REPAIRS, tmp_path) as (proxy, send):
 
         async def client():
             for task in tasks:
@@ -153,9 +157,9 @@ async def test_the_record_keeps_up_with_many_clients(server, proxied, tmp_path):
     ],
 )
 async def test_a_hanging_server_holds_back_only_so_many_attempts(
-    server, proxied, tmp_path, route, count, size, most_waiting
+    server, proxied, tmp_path, route, count, size, most_waiting, caplog
 ):
-    answer, sent_all, warnings = server.routes[route], [], []
+    answer, sent_all = server.routes[route], []
 
     async def hang(sent):
         while not sent_all:
@@ -164,7 +168,7 @@ async def test_a_hanging_server_holds_back_only_so_many_attempts(
 
     server.routes[route] = hang
     server.play(HEALTHY)
-    async with proxied(NO_REPAIRS, tmp_path, hooks=Hooks(warn=warnings.append)) as (proxy, send):
+    async with proxied(NO_REPAIRS, tmp_path) as (proxy, send):
         for task in range(count):
             await send(body(f"{task}{'x' * size}"))
         await until(lambda: proxy.counters["attempts_recorded"] >= count - most_waiting)
@@ -177,7 +181,7 @@ async def test_a_hanging_server_holds_back_only_so_many_attempts(
     assert proxy.counters["attempts_not_decoded"] == undecoded
     if route == "/detokenize":
         assert undecoded >= count - most_waiting
-        assert [len(warnings), len(run.notes)] == [1, 1]
+        assert [len(caplog.records), len(run.notes)] == [1, 1]
         assert run.notes[0].startswith(f"{undecoded} attempt(s) were recorded with their raw tokens undecoded")
 
 
@@ -191,43 +195,46 @@ async def test_a_failure_is_decoded_while_healthy_replies_wait(server, proxied, 
     server.routes["/detokenize"] = failures_first
     server.play(*[HEALTHY] * 70, SWALLOWED)
     hooks = Hooks(on_attempt=lambda judged: causes.append(judged.verdict.cause))
-    async with proxied(out=tmp_path, hooks=hooks) as (_, send):
+    async with proxied(NO_REPAIRS, tmp_path, hooks=hooks) as (_, send):
         for task in range(71):
             await send(body(str(task)))
     assert causes == ["bad_call_id", *["none"] * 70]
 
 
-async def test_an_attempt_that_cannot_be_placed_is_counted(proxied, tmp_path):
-    warnings = []
-    hooks = Hooks(name_agent=lambda sent: {"known": "one"}[sent["messages"][0]["content"]], warn=warnings.append)
-    async with proxied(out=tmp_path, hooks=hooks) as (proxy, send):
+async def test_an_attempt_that_cannot_be_placed_is_counted(proxied, tmp_path, caplog):
+    hooks = Hooks(name_agent=lambda sent: {"known": "one"}[sent["messages"][0]["content"]])
+    async with proxied(NO_REPAIRS, tmp_path, hooks=hooks) as (proxy, send):
         assert [(await send(body(task))).status for task in ("odd", "known", "odd")] == [200] * 3
-    assert (proxy.counters["attempts_recorded"], proxy.counters["attempts_not_recorded"], len(warnings)) == (1, 2, 1)
+    assert (proxy.counters["attempts_recorded"], proxy.counters["attempts_not_recorded"], len(caplog.records)) == (
+        1,
+        2,
+        1,
+    )
     assert open_run(tmp_path).notes == ["The proxy could not record 2 attempt(s). No count here includes them."]
 
 
 @pytest.mark.parametrize("stream", [True, False])
-async def test_a_client_that_leaves_is_cut(server, proxied, tmp_path, stream):
+async def test_a_client_that_leaves_is_no_failure_of_the_server(server, proxied, tmp_path, stream):
     server.respond = (lambda sent: Answer(chat_events("Hm.")[:2], ending="stall")) if stream else never
-    async with proxied(out=tmp_path) as (proxy, send):
+    async with proxied(NO_REPAIRS, tmp_path) as (proxy, send):
         sending = asyncio.create_task(send(body("a") | {"stream": stream}))
         await until(lambda: server.requests)
         sending.cancel()
         await until(lambda: proxy.counters["clients_left"])
-    assert [judged.verdict.symptom for judged in judge_recording(open_run(tmp_path))] == ["cut"]
+    assert hang_ups(tmp_path) == [("ok", True)]
 
 
 async def test_attempts_in_flight_at_the_end_are_recorded(server, proxied, http, tmp_path):
     server.play(Answer(chat_events("Hm.")[:2], ending="stall"))
-    async with proxied(out=tmp_path) as (proxy, _):
+    async with proxied(NO_REPAIRS, tmp_path) as (proxy, _):
         replies = [await http.post(f"{proxy.url}/chat/completions", json=body(task)) for task in "abc"]
     for reply in replies:
         reply.close()
-    assert [judged.verdict.symptom for judged in judge_recording(open_run(tmp_path))] == ["cut"] * 3
+    assert hang_ups(tmp_path) == [("ok", True)] * 3
 
 
 async def test_each_of_many_keys_is_removed(server, proxied, http, tmp_path):
-    async with proxied(out=tmp_path) as (proxy, _):
-        for key in (f"sk-test-{number:04}" for number in [*range(40), 0]):
+    async with proxied(NO_REPAIRS, tmp_path) as (proxy, _):
+        for key in (f"sk-test-Zq8{number:04}" for number in [*range(40), 0]):
             await (await http.post(f"{proxy.url}/chat/completions", json=body(key), headers={"X-Api-Key": key})).read()
     assert [b"sk-test" in attempt.exchange().request for attempt in open_run(tmp_path).attempts()] == [False] * 41

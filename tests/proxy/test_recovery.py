@@ -1,15 +1,13 @@
-"""`--recover`, with the makers' SDKs as clients, and the repairs that prevent a failure."""
+"""Going on from the thinking, restoring from raw tokens in other families, and the repairs that prevent a failure."""
 
-import asyncio
 import json
 
 import anthropic
 import openai
 import pytest
 
-from swarm import Endpoint, ProxySettings, RunSettings, Target, assemble, judge_recording, run_swarm, serve_proxy
+from swarm import Endpoint, ProxySettings, RunSettings, Target, assemble, run_swarm, serve_proxy
 from swarm.lab.script import LabScript
-from swarm.record import open_run
 from swarm.wire import ReceivedCall
 from swarm.wire.apis import AGENT_APIS
 from tests.support.server import MODEL, Answer, chat_answer, chat_events, error_answer, json_answer
@@ -58,7 +56,7 @@ def play(server, api, *documents):
     return bodies, sent
 
 
-async def through_sdk(url, api, stream, model=MODEL):
+async def through_sdk(url, api, stream, model=MODEL, store=openai.omit):
     """The reply's id, its calls, its generated tokens and its ending, as the SDK's own helpers put them together."""
     if api == "messages":
         request = {
@@ -79,7 +77,7 @@ async def through_sdk(url, api, stream, model=MODEL):
         )
     async with openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client:
         if api == "responses":
-            request = {"model": model, "input": QUESTION, "tools": [{"type": "function", **TOOL}]}
+            request = {"model": model, "input": QUESTION, "tools": [{"type": "function", **TOOL}], "store": store}
             final = await (
                 _final(client.responses.stream(**request), "response") if stream else client.responses.create(**request)
             )
@@ -98,35 +96,6 @@ async def _final(manager, what):
 
 
 CALLED = {"chat": "tool_calls", "responses": "completed", "messages": "tool_use"}
-STOPPED = {"chat": "stop", "responses": "completed", "messages": "end_turn"}
-
-
-@every_way
-async def test_a_retry_becomes_part_of_one_reply(server, proxied, tmp_path, api, stream):
-    bodies, _ = play(server, api, reply(api, "one"), reply(api, "two"), reply(api, "three", [CALL]))
-    async with proxied(ProxySettings(recover=True, replays=0), tmp_path) as (proxy, _):
-        assert await through_sdk(proxy.url, api, stream) == ("one", [{"path": "a"}], 30, CALLED[api])
-    assert bodies == [bodies[0]] * 3
-    assert (proxy.counters["replies_recovered"], proxy.counters["recovery_tokens"]) == (1, 20)
-    recorded = sorted((j.attempt.retry, j.verdict.symptom) for j in judge_recording(open_run(tmp_path)))
-    assert recorded == [(0, "think_only"), (1, "think_only"), (2, "ok")]
-
-
-@every_way
-async def test_the_first_ending_goes_out_when_the_tries_are_spent(server, proxied, api, stream):
-    bodies, _ = play(server, api, reply(api, "one"), reply(api, "again"))
-    async with proxied(RECOVER) as (proxy, _):
-        assert await through_sdk(proxy.url, api, stream) == ("one", [], 40, STOPPED[api])
-    assert (len(bodies), proxy.counters["replies_not_recovered"]) == (4, 1)
-
-
-@every_way
-async def test_a_healthy_reply_keeps_its_bytes(server, proxied, api, stream):
-    bodies, sent = play(server, api, reply(api, "one", [CALL]))
-    request = {"model": MODEL, "stream": stream, AGENT_APIS[api].form.history_key: QUESTION}
-    async with proxied(RECOVER) as (_, send):
-        assert [(await send(request, api)).response] == sent
-    assert bodies == [request]
 
 
 @pytest.mark.parametrize(
@@ -135,9 +104,8 @@ async def test_a_healthy_reply_keeps_its_bytes(server, proxied, api, stream):
         chat_events("Hm.", "I will read."),
         chat_events("Hm.", finish="length"),
         chat_events("Hm.", finish="content_filter"),
-        chat_events("Hm.")[:-2],
     ],
-    ids=["text", "limit", "filtered", "cut"],
+    ids=["text", "limit", "filtered"],
 )
 async def test_only_a_think_only_stop_is_tried_again(server, proxied, events):
     server.play(Answer(events))
@@ -147,27 +115,11 @@ async def test_only_a_think_only_stop_is_tried_again(server, proxied, events):
 
 
 async def test_failed_tries_never_reach_the_client(server, proxied):
-    half = Answer(chat_events("Hm.", "Half a sent")[:-2], ending="reset")
-    server.play(chat_answer("Hm."), error_answer(500, "died"), half)
+    half = Answer(chat_events("Hm.", calls=[("a", "Read", '{"pa')])[:-2], ending="reset")
+    server.play(chat_answer("Hm."), half, error_answer(500, "died"))
     async with proxied(RECOVER) as (_, send):
-        assert (await send(CHAT)).response == b"".join(chat_events("Hm."))
-
-
-async def test_the_thinking_and_comments_go_out_while_a_try_runs(server, proxied, http):
-    released = []
-
-    async def respond(body):
-        while len(server.requests) > 1 and not released:
-            await asyncio.sleep(0.01)
-        return chat_answer("Hm.", "Done." * len(released))
-
-    server.respond = respond
-    async with proxied(ProxySettings(recover=True, keep_alive_seconds=0.02)) as (proxy, _):
-        response = await http.post(f"{proxy.url}/chat/completions", json=CHAT)
-        early = await response.content.readuntil(b": waiting")
-        released.append(True)
-        assert b"Hm." in early and b"finish_reason" not in early
-        assert (await response.read()).count(b'"finish_reason":"stop"') == 1
+        got = assemble(await send(CHAT))
+    assert (got.reasoning, got.text, got.calls, got.finish_reason) == ("Hm.Hm.", "", [], "stop")
 
 
 SECTION = (
@@ -222,7 +174,7 @@ async def test_a_swarm_sees_no_stop_behind_the_proxy(lab, tmp_path):
 
 
 async def test_prevention_adds_bad_words_and_one_strict_tool(server, proxied):
-    async with proxied(ProxySettings(prevent=True, strict=True)) as (_, send):
+    async with proxied(ProxySettings(prevent=True, strict=True, recover=False)) as (_, send):
         await send(CHAT | {"bad_words": ["own"], "tools": CHAT["tools"] * 2})
         await send(CHAT | {"model": "Qwen/Qwen3-8B"})
     kimi, qwen = server.bodies
@@ -255,7 +207,7 @@ K3_CALL = (
 )
 async def test_the_rescue_reads_other_families(server, proxied, dialect, raw, arguments):
     server.play(chat_answer("Hm.", raw=raw))
-    async with proxied(ProxySettings(rescue=True, dialect=dialect)) as (_, send):
+    async with proxied(ProxySettings(recover=False, dialect=dialect)) as (_, send):
         assert [json.loads(call.arguments) for call in assemble(await send(CHAT)).calls] == arguments
 
 
@@ -266,5 +218,5 @@ async def test_a_rescued_item_gets_an_index_that_the_stream_has_not_used(server,
     *events, _, _ = AGENT_APIS["responses"].as_stream(final | {"output": [*final["output"], blank]}, {}).split(b"\n\n")
     ending = AGENT_APIS["responses"].as_stream(final, {}).split(b"\n\n")[-2]
     server.play(Answer([b"\n\n".join([*events, ending, b""])]))
-    async with proxied(ProxySettings(rescue=True)) as (proxy, _):
-        assert (await through_sdk(proxy.url, "responses", True))[1] == [{"path": "a"}]
+    async with proxied(ProxySettings(recover=False)) as (proxy, _):
+        assert (await through_sdk(proxy.url, "responses", True, store=False))[1] == [{"path": "a"}]

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import re
-from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -12,8 +10,7 @@ from hypothesis import strategies as st
 
 from swarm.diagnose import judge
 from swarm.repairs.settings import ProxySettings
-from swarm.repairs.terminator import TerminatorFilter
-from swarm.wire import Exchange, ReceivedCall, assemble
+from swarm.wire import ReceivedCall, assemble
 from swarm.wire.documents import parse_event
 from swarm.wire.sse import EventSplitter
 from tests.support.responses import responses_events, text_item
@@ -22,9 +19,17 @@ from tests.support.server import MODEL, Answer, chat_answer, chat_events, chunk,
 TERMINATOR = "<|close|>message<|sep|>"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("Read", "get", "get_2")]
-REQUEST = {"model": MODEL, "stream": True, "tools": TOOLS, "messages": [{"role": "user", "content": "Go."}]}
+REQUEST = {
+    "model": MODEL,
+    "stream": True,
+    "store": False,
+    "tools": TOOLS,
+    "messages": [{"role": "user", "content": "Go."}],
+}
 ARGUMENTS = '{"path": "a"}'
-TEXTS = st.lists(st.sampled_from(["<", "<|", "<|close|>", "mess", "<|sep|>", " ", "é", "a"]), max_size=8).map("".join)
+TEXTS = st.lists(st.sampled_from(["<", "<|", "`<|close|>`", "mess", "{", " ", "é", "a"]), max_size=8).map(
+    lambda words: "So" + "".join(words)
+)
 
 
 def split(whole, cuts):
@@ -44,11 +49,6 @@ def text_events(api, pieces):
         {"type": "response.content_part.done", "part": part},
     ]
     return [created, added, *(event(each | place) for each in body), done, completed]
-
-
-async def without_terminator(events):
-    cutter = TerminatorFilter(Counter())
-    return b"".join([await cutter.feed(raw) for raw in events]) + cutter.flush()
 
 
 def raw_output(*calls, thinking="Hm.</think>"):
@@ -72,38 +72,42 @@ def unary_response(*items, raw=""):
     return {"model": MODEL, "status": "completed", "output": [thought, *items], "output_messages": tokens}
 
 
+K3 = REQUEST | {"model": "moonshotai/Kimi-K3", "store": False}
+WORDS = st.lists(st.sampled_from(["<", "<|", "mess", " ", "é", "a"]), max_size=8).map("".join)
+
+
 @pytest.mark.parametrize("api", ["chat", "responses"])
-@given(TEXTS, st.sampled_from([TERMINATOR, "<|close|> message <|sep|>"]), TEXTS, st.sets(st.integers(0, 70)))
-async def test_content_ends_at_the_terminator_however_it_is_split(api, before, marker, after, cuts):
-    stream = await without_terminator(text_events(api, split(before + marker + after, cuts)))
-    reply = assemble(Exchange(api=api, request=b"", response=stream, status=200))
-    assert (reply.text, reply.cut) == (before, None)
-    assert reply.final_text in (None, before)
-    if api == "responses":
-        repeated = [json.loads(text) for text in re.findall(rb'"text": ?(".*?")', stream)]
-        assert repeated == [before] * 4
-    assert b"message<|sep|>" not in stream
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(WORDS, st.sampled_from([TERMINATOR, "<|close|> message <|sep|>"]), st.sets(st.integers(0, 50)))
+async def test_a_final_terminator_goes_however_it_is_split(server, proxied, api, before, marker, cuts):
+    events = text_events(api, split(f"So {before}{marker}", cuts))
+    server.play(Answer([part for each in events for part in (each, 0.001)]))
+    async with proxied() as (_, send):
+        exchange = await send(K3, api)
+    reply = assemble(exchange)
+    assert (reply.text, reply.cut) == (f"So {before}", None)
+    assert reply.final_text in (None, reply.text)
+    assert b"sep|>" not in exchange.response
 
 
-async def test_only_what_may_be_a_marker_is_held():
-    cutter = TerminatorFilter(Counter())
-    plain, bracket = chunk({"content": "a < b"}), chunk({"content": "<"})
-    assert [await cutter.feed(raw) for raw in (plain, bracket, bracket, plain)] == [
-        plain,
-        b"",
-        bracket,
-        bracket + plain,
-    ]
+@pytest.mark.parametrize("text", [f"K3 ends with `{TERMINATOR}`.", f"It writes {TERMINATOR} and then stops."])
+@pytest.mark.parametrize("leak", ["", TERMINATOR])
+async def test_what_follows_a_quoted_terminator_is_kept(server, proxied, text, leak):
+    server.play(Answer(text_events("chat", split(text + leak, range(0, 99, 4)))))
+    async with proxied() as (_, send):
+        assert assemble(await send(K3)).text == text
 
 
-async def test_each_choice_ends_by_itself():
-    def events(*pieces):
-        return [event({"choices": [{"index": index, "delta": {"content": text}}]}) for index, text in pieces]
-
-    stream = await without_terminator(events((0, "A<|close|>"), (1, "B"), (0, "message<|sep|>"), (1, "C")))
-    assert [parse_event(raw) for raw in EventSplitter().feed(stream)] == [
-        parse_event(raw) for raw in events((0, "A"), (1, "B"), (0, ""), (1, "C"))
-    ]
+async def test_each_of_several_choices_loses_its_terminator(server, proxied):
+    pieces = (0, "A<|close|>", None), (1, "B<", None), (0, "message<|sep|>", None), (1, "C", "stop"), (0, "", "stop")
+    choices = [{"index": index, "delta": {"content": text}, "finish_reason": end} for index, text, end in pieces]
+    server.play(Answer([event({"choices": [choice]}) for choice in choices]))
+    texts = ["", ""]
+    async with proxied() as (_, send):
+        for raw in EventSplitter().feed((await send(K3 | {"n": 2})).response):
+            (choice,) = parse_event(raw)["choices"]
+            texts[choice["index"]] += choice["delta"]["content"]
+    assert texts == ["A", "B<C"]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
@@ -113,7 +117,7 @@ async def test_a_healthy_reply_is_unchanged_however_its_bytes_are_split(server, 
     stream = b"".join(events).replace(b"\\u00e9", "é".encode()).replace(b"\n", newline)
     pieces = split(stream, data.draw(st.sets(st.integers(0, len(stream)), max_size=12)))
     server.play(Answer([part for piece in pieces for part in (piece, 0.001)]))
-    async with proxied(ProxySettings(dialect="kimi-k3", rescue=True)) as (_, send):
+    async with proxied(ProxySettings(dialect="kimi-k3")) as (_, send):
         assert (await send(REQUEST, api)).response == stream
 
 
@@ -130,7 +134,7 @@ async def test_a_unary_chat_reply_is_streamed(server, proxied, usage):
     server.play(json_answer(unary_chat(calls, reasoning="Hm.", content="Reading.")))
     async with proxied(ProxySettings(unary=True)) as (_, send):
         exchange = await send(REQUEST | {"stream_options": {"include_usage": usage}})
-    assert server.bodies == [REQUEST | {"stream": False}]
+    assert server.bodies == [REQUEST | {"stream": False, "return_token_ids": True}]
     reply = assemble(exchange)
     assert (reply.streamed, reply.reasoning, reply.text, reply.finish_reason) == (True, "Hm.", "Reading.", "tool_calls")
     assert reply.calls == [ReceivedCall(*call) for call in calls]
@@ -179,7 +183,7 @@ async def test_a_slow_unary_reply_keeps_the_stream_alive(server, proxied, http, 
 @pytest.mark.parametrize("call_id", ["functions_Read_0", "functions_Read_0__2", "functions.Read", "functions.Read:0"])
 async def test_a_swallowed_call_is_rescued(server, proxied, call_id):
     server.play(chat_answer("Hm.", raw=raw_output((call_id, ARGUMENTS))))
-    async with proxied(ProxySettings(rescue=True)) as (proxy, send):
+    async with proxied(ProxySettings(recover=False, text_calls=False, arguments=False)) as (proxy, send):
         reply = assemble(await send(REQUEST))
     assert (reply.calls, reply.finish_reason) == ([ReceivedCall("functions.Read:0", "Read", ARGUMENTS)], "tool_calls")
     assert server.bodies[0]["return_token_ids"] is True
@@ -198,16 +202,19 @@ async def test_the_rescue_adds_only_the_missing_call(server, proxied, api, mode)
     else:
         events = responses_events(whole["output"], output_messages=whole["output_messages"])
     server.play(Answer(events) if mode == "stream" else json_answer(whole))
-    async with proxied(ProxySettings(rescue=True, unary=mode == "restreamed")) as (proxy, send):
+    async with proxied(ProxySettings(recover=False, text_calls=False, arguments=False, unary=mode == "restreamed")) as (
+        proxy,
+        send,
+    ):
         exchange = await send(REQUEST | {"stream": mode != "unary"}, api)
     reply = assemble(exchange)
-    assert reply.calls == [ReceivedCall(*arrived), ReceivedCall("functions.Read:2", "Read", ARGUMENTS)]
+    assert reply.calls == [ReceivedCall("functions.Read:0", "Read", ARGUMENTS), ReceivedCall(*arrived)]
     assert (reply.streamed, reply.reasoning, proxy.counters["calls_rescued"]) == (mode != "unary", "Hm.", 1)
     assert judge(reply, raw).symptom == "ok"
     if api == "responses" and mode != "unary":
         assert list(reply.other_accounts.values()) == [reply.calls, reply.calls]
         deltas = [parse_event(each) for each in EventSplitter().feed(exchange.response) if b"arguments.delta" in each]
-        assert [(each["output_index"], each["delta"]) for each in deltas] == [(1, arrived[2]), (2, ARGUMENTS)]
+        assert [(each["output_index"], each["delta"]) for each in deltas] == [(1, ARGUMENTS), (2, arrived[2])]
 
 
 GOOD = raw_output(("functions_Read_0", ARGUMENTS))
@@ -217,13 +224,13 @@ NOT_RESCUED = {
     "no name in the id": {"raw": raw_output(("call_1f3a", ARGUMENTS))},
     "not JSON": {"raw": raw_output(("functions_Read_0", '{"path": '))},
     "required key missing": {"raw": raw_output(("functions_Read_0", "{}"))},
-    "wrong type": {"raw": raw_output(("functions_Read_0", '{"path": 1}'))},
+    "wrong type": {"raw": raw_output(("functions_Read_0", '{"path": 1.5}'))},
     "never closed": {"raw": GOOD.partition("<|tool_call_end|>")[0]},
     "no begin marker": {"raw": GOOD.replace("<|tool_call_begin|>", "")},
     "only thought of": {"raw": raw_output(("functions_Read_0", ARGUMENTS), thinking="Hm.")},
     "truncated": {"raw": GOOD, "finish": "length"},
     "already arrived": {"raw": GOOD, "calls": [("x", "Read", '{"path":"a"}')]},
-    "arrived damaged": {"raw": GOOD, "calls": [("x", "Read", '"a"}')]},
+    "refused": {"raw": GOOD.replace("<|im_end|>", "No, I will not.<|im_end|>")},
     "arrived as text": {"raw": GOOD, "text": GOOD},
     "no raw tokens": {},
 }
@@ -233,11 +240,38 @@ NOT_RESCUED = {
 async def test_a_doubtful_call_is_not_rescued(server, proxied, case):
     events = chat_events("Hm.", **NOT_RESCUED[case])
     server.play(Answer(events))
-    async with proxied(ProxySettings(rescue=True)) as (_, send):
-        assert (await send(REQUEST)).response == b"".join(events)
+    async with proxied(ProxySettings(recover=False, text_calls=False, arguments=False)) as (_, send):
+        assert (await send(REQUEST | {"return_token_ids": True})).response == b"".join(events)
+
+
+@pytest.mark.parametrize("arrived", ['"a"}', '{"path": "a cut"}'], ids=["invalid", "valid, but cut"])
+async def test_a_damaged_call_is_replaced(server, proxied, arrived):
+    whole = '{"path": "a cut </parameter> b"}'
+    server.play(chat_answer("Hm.", calls=[("x", "Read", arrived)], raw=raw_output(("functions.Read:0", whole))))
+    async with proxied() as (_, send):
+        assert assemble(await send(REQUEST)).calls == [ReceivedCall("x", "Read", whole)]
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("calls", "raw"),
+    [
+        ([], "Hm.</think>All is well.<|im_end|>"),
+        (
+            [("x", "Read", ARGUMENTS)],
+            raw_output(("functions.Read:0", ARGUMENTS)).replace("<|im_end|>", "All is well.<|im_end|>"),
+        ),
+    ],
+    ids=["an answer", "words after a call"],
+)
+async def test_lost_text_is_restored(server, proxied, calls, raw):
+    server.play(chat_answer("Hm.", calls=calls, raw=raw))
+    async with proxied() as (_, send):
+        reply = assemble(await send(REQUEST))
+    assert (reply.text, len(reply.calls), len(server.requests)) == ("All is well.", len(calls), 1)
 
 
 async def test_no_call_is_rescued_when_the_client_forbade_calls(server, proxied):
     server.play(chat_answer("Hm.", raw=GOOD))
-    async with proxied(ProxySettings(rescue=True)) as (_, send):
+    async with proxied(ProxySettings(recover=False, text_calls=False, arguments=False)) as (_, send):
         assert not assemble(await send(REQUEST | {"tool_choice": "none"})).calls

@@ -1,6 +1,7 @@
-"""A Qwen-like server on all three APIs, and the makers' SDKs as its clients. It shares no code with the proxy's writers."""
+"""A Qwen-like server on all three APIs, and the makers' SDKs as its clients. It shares no code with the proxy."""
 
 import json
+import ssl
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -24,6 +25,7 @@ TOOLS = {
 }
 TOKENS = 10
 _NUMBERS = count()
+_NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @dataclass
@@ -239,11 +241,16 @@ class Got:
     call_ids: list
 
 
+def _options(sdk):
+    """Loading certificates would take longer than all the rest."""
+    return {"api_key": "none", "max_retries": 0, "http_client": sdk.DefaultAsyncHttpxClient(verify=_NO_CERTIFICATES)}
+
+
 async def ask(url, api, stream, request):
     request = dict(request)
     extra = {"extra_body": {key: request.pop(key) for key in ("include_reasoning",) if key in request}}
     if api == "messages":
-        async with anthropic.AsyncAnthropic(base_url=url.removesuffix("/v1"), api_key="none", max_retries=0) as client:
+        async with anthropic.AsyncAnthropic(base_url=url.removesuffix("/v1"), **_options(anthropic)) as client:
             send = client.messages
             final = await (
                 _final(send.stream(**request, **extra), "message") if stream else send.create(**request, **extra)
@@ -261,7 +268,7 @@ async def ask(url, api, stream, request):
             final.id,
             [use.id for use in uses],
         )
-    async with openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0) as client:
+    async with openai.AsyncOpenAI(base_url=url, **_options(openai)) as client:
         return await (_ask_responses if api == "responses" else _ask_chat)(client, stream, request | extra)
 
 

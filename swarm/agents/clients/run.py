@@ -55,7 +55,7 @@ class _Run:
 
     async def drive(self, program: Program) -> Summary:
         settings, context, decoder = self._settings, await _context_size(self._session), self._settings.decoder()
-        hooks = Hooks(name_agent=name_agent, on_attempt=self._count, warn=self._summary.notes.append, decoder=decoder)
+        hooks = Hooks(name_agent=name_agent, on_attempt=self._count, decoder=decoder)
         # The proxy adds the key, so the CLI never holds it.
         recording = msgspec.structs.replace(
             NO_REPAIRS,

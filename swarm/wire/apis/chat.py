@@ -81,7 +81,7 @@ class ChatApi(CompletionsApi, AgentApi):
             parts.reasoning += text_in(part) if is_thought else ""
             parts.text += "" if is_thought else text_in(part)
         if choice.get("finish_reason") or event.get("error") or choice.get("error"):
-            parts.kind = "ending"
+            parts.kind, parts.ends_with_a_call = "ending", bool(delta.get("tool_calls"))
         elif delta.get("tool_calls") or delta.get("function_call"):
             parts.kind = "call"
         return parts

@@ -19,6 +19,12 @@ class EventParts(msgspec.Struct, gc=False):
     kind: EventKind = "plain"
     reasoning: str = ""
     text: str = ""
+    ends_with_a_call: bool = False
+    """An `ending` that brings a part of a call too."""
+
+    @property
+    def has_call(self) -> bool:
+        return self.kind == "call" or self.ends_with_a_call
 
 
 class StreamWriter(ABC):

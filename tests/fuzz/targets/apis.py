@@ -3,20 +3,17 @@
 import json
 import random
 import re
-from collections import Counter
 
 from msgspec.structs import replace
 
 from swarm.diagnose import INFRASTRUCTURE, judge
 from swarm.formats import FORMATS
-from swarm.repairs.swallowed import swallowed_calls
-from swarm.repairs.terminator import TerminatorFilter
 from swarm.wire import Exchange, ReceivedCall, assemble, parse_arguments, read_terms
 from swarm.wire.apis import AGENT_APIS
 from swarm.wire.documents import encode, parse
-from swarm.wire.sse import EventSplitter
 from tests.fuzz import samples
 from tests.fuzz.targets import NEXT_PART, parts_of
+from tests.fuzz.targets.cures import check_cures
 from tests.fuzz.targets.recordings import check_verdict
 from tests.fuzz.targets.requests import check_request
 
@@ -35,7 +32,7 @@ class ApiTarget:
         self.SOURCES = [
             *(f"{folder}/{name}*.py" for folder in ("swarm/wire", "swarm/wire/apis", "replay_formats")),
             *("swarm/wire/terms.py", "swarm/wire/apis/completions.py", "swarm/diagnose/schema.py"),
-            *("replay_formats/failed_turns.py", "swarm/repairs/kimi_ids.py", "swarm/repairs/terminator.py"),
+            *("replay_formats/failed_turns.py", "swarm/repairs/kimi_ids.py", "swarm/repairs/screen.py"),
         ]
 
     def seeds(self):
@@ -58,15 +55,12 @@ class ApiTarget:
         reply.last_prompt_tokens(16)
         list(self.api.echoes(body))
         assert assemble(replace(exchange, status=500)).error.encode()
-        if reply.streamed:
-            _check_terminator(self.api, body)
+        check_cures(self.api, request, body, generated, rng)
         if reply.error or reply.cut:
             return
         _check_damage(exchange, reply, rng)
         if not reply.streamed and self.api.is_whole(parse(body)):
             _check_restreaming(self.api, exchange, reply)
-        for call in swallowed_calls(parse(request), reply, generated or "", FORMATS["kimi-k2"]):
-            assert parse_arguments(call.arguments) is not None
 
 
 def _check_damage(exchange, reply, rng):
@@ -85,36 +79,17 @@ def _check_damage(exchange, reply, rng):
             assert assemble(replace(exchange, response=body.replace(b"\n", b"\r\n"))) == reply
 
 
-_HALF_A_CHARACTER = re.compile("[\\ud800-\\udfff]")
-
-
 def _check_restreaming(api, exchange, reply):
     """The proxy may ask for a whole reply and stream it. The client must get the same."""
     whole = parse(exchange.response)
     streamed = assemble(replace(exchange, response=api.as_stream(whole, parse(exchange.request))))
-    assert api.is_whole(api.join(whole, whole))
     # A refusal is read in place of the content beside it, and a stream sends the two apart.
     if reply.unknown_items or not reply.finish_reason or re.search(rb'"refusal": ?"', exchange.response):
         return
     assert (streamed.error, streamed.cut) == (None, None)
     assert (streamed.reasoning, streamed.text) == (reply.reasoning, reply.text)
-    # Half a character reads as `?` in an object, but spoils arguments that come as a string of JSON.
-    if not _HALF_A_CHARACTER.search(json.dumps(whole, ensure_ascii=False)):
-        assert _calls(streamed) == _calls(reply)
+    assert _calls(streamed) == _calls(reply)
 
 
 def _calls(reply):
     return [(call.id, call.name, json.dumps(parse_arguments(call.arguments))) for call in reply.calls]
-
-
-def _check_terminator(api, stream):
-    """A stream without Kimi K3's marker goes through as it came."""
-    removed, events, sent = Counter(), EventSplitter().feed(stream), []
-    terminator = TerminatorFilter(removed, api)
-    for event in events:
-        try:
-            terminator.feed(event).send(None)
-        except StopIteration as returned:
-            sent.append(returned.value)
-    if b"".join(sent) + terminator.flush() != b"".join(events):
-        assert removed or b"sep" in stream

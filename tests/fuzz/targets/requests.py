@@ -4,7 +4,7 @@ import json
 from typing import get_args
 
 from replay_formats import BodyError, Ids, Provider, Reasoning, ReplayFormat, build_body, read_body
-from swarm.repairs.history import copy_reasoning, drop_failed_thinking
+from swarm.repairs.kimi_history import copy_reasoning, drop_failed_thinking
 from swarm.repairs.kimi_ids import restore_ids
 from swarm.wire.apis import api_of_request
 from swarm.wire.documents import encode, parse
