@@ -34,7 +34,7 @@ from swarm.wire import Endpoint
 from swarm.wire.documents import Json
 
 MODEL = "ibm-granite/granite-4.0-350m"
-BLOCKS, TASKS = 6, 12
+BLOCKS, TASKS = 4, 12
 ARMS = ("no proxy", "plain retry", "forge-guardrails", "swarm proxy")
 RETRY_ATTEMPTS = 4
 # A reply takes longer here than a proxy may hold a streamed call back, so the agents ask for whole replies.

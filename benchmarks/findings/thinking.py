@@ -74,6 +74,11 @@ def thinking_tables(work: Path, tables: Path) -> None:
     """Write the tables from whatever has been measured so far."""
     results = Journal(work / "thinking.jsonl").results
     tries, chances = ([row for key, row in results.items() if key.startswith(kind)] for kind in ("cure/", "chance/"))
+    # The reply that we cut, with its unforced continuation, is itself a sample of what asking again gives.
+    own = [row for row in tries if (row["stop"], row["cure"]) == ("after the thinking", "continue")]
+    whole = {row["context"]: len(results[f"thought/{row['context']}"]) + row["tokens"] for row in own}
+    tries = [row for row in tries if row["cure"] != "ask again" or row["context"] not in whole]
+    tries += [row | {"stop": "either", "cure": "ask again", "tokens": whole[row["context"]]} for row in own]
     for name, rows in (("stop-cures.csv", list(map(_judged, tries))), ("stop-chances.csv", chances)):
         if rows:
             table = pd.DataFrame(rows).sort_values("context", kind="stable").convert_dtypes()
@@ -138,8 +143,8 @@ class _Model:
                 for cure in ("continue", "end guard"):
                     tries.append(self._answer(context, stop, cure, prompt + kept, 0))
         await asyncio.gather(*tries)
-        # The reply that we cut is itself a sample of what asking again gives.
-        await self._ask_again(context, "ask again", prompt, f"thought/{context}")
+        if thought[-1] != self.close:
+            await self._ask_again(context, "ask again", prompt, f"thought/{context}")
 
     async def _ask_again(self, context: int, cure: str, prompt: list[int], key: str = "") -> None:
         thought = await self._thought(key or f"thought/{context}/{cure}", prompt)
