@@ -42,6 +42,3 @@ class RequestBuilder:
     def leaves_open(self, fields: Json) -> bool:
         """Whether the settings say nothing of these fields."""
         return self._options.extra.keys().isdisjoint(fields)
-
-
-earlier_turns = prompts.earlier_turns

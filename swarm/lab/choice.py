@@ -8,6 +8,7 @@ import msgspec
 
 from swarm.errors import UsageError
 from swarm.formats import Format, FormatRefused, format_named, model_files
+from swarm.formats.choice import FormatChoice
 from swarm.formats.hub import model_path
 from swarm.formats.sources import learn_from_model, learn_from_template, load_format
 from swarm.lab.family import Family
@@ -22,13 +23,9 @@ ONLY_VOCABULARY = "The tokenizer has no template that shows how calls are writte
 _UNREADABLE = "The scripted model cannot read this template's prompts, so the lab serves its own, in the same format."
 
 
-class ModelChoice(msgspec.Struct, frozen=True, kw_only=True):
+class ModelChoice(FormatChoice, frozen=True, kw_only=True):
     """The options that say which model the lab stands in for."""
 
-    dialect: str | None = None
-    tokenizer: str | None = None
-    format: str | None = None
-    chat_template: str | None = None
     tool_parser: str | None = None
     reasoning_parser: str | None = None
 
@@ -117,6 +114,3 @@ def _with_parsers(family: Family, chosen: ParserNames) -> Family:
     lender = format_read_by(tool)
     model_type = family.model_type or (IN_MAKERS_SHAPE.get(lender.name, family).model_type if lender else None)
     return dataclasses.replace(family, tool_parser=tool, reasoning_parser=reasoning, model_type=model_type)
-
-
-choose_dialect, learned_dialect, shipped_dialect = choose_family, learned_family, shipped_family

@@ -42,10 +42,6 @@ class LabSetup:
     family: Family
 
     @property
-    def dialect(self) -> Family:
-        return self.family
-
-    @property
     def model(self) -> Path:
         """The positional argument of `vllm serve`."""
         return self.folder.model
