@@ -2,28 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import click
 
 from swarm.errors import UsageError
 from swarm.formats import FORMATS
 from swarm.formats.choice import FormatChoice
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-format_option = click.option(
-    "--format", "format_file", metavar="FILE", help="A format that `swarm format --json` saved, or a shipped name."
-)
-chat_template_option = click.option(
-    "--chat-template", metavar="FILE", help="Learn the model's format from this chat template."
-)
-
-
-def format_options(command: _Command) -> _Command:
-    """Add `--format` and `--chat-template`, as the arguments `format_file` and `chat_template`."""
-    return format_option(chat_template_option(command))
-
 
 _METAVARS = {"tokenizer": "PATH|ID", "dialect": "NAME", "format": "FILE", "chat_template": "FILE"}
 

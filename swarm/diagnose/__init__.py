@@ -3,7 +3,6 @@
 from swarm.diagnose.factors import blame
 from swarm.diagnose.remedies import Deployment, remedy_for
 from swarm.diagnose.summary import Outcomes, Summary, summarise
-from swarm.diagnose.tokenizer import Decoder, load_decoder
 from swarm.diagnose.verdicts import JudgedAttempt, judge, judge_attempt, judge_recording
 from swarm.diagnose.vocabulary import (
     CAUSE_MEANINGS,
@@ -30,7 +29,6 @@ __all__ = [
     "Cause",
     "CauseFacts",
     "Culprit",
-    "Decoder",
     "Deployment",
     "JudgedAttempt",
     "Outcomes",
@@ -44,7 +42,6 @@ __all__ = [
     "judge",
     "judge_attempt",
     "judge_recording",
-    "load_decoder",
     "remedy_for",
     "summarise",
 ]

@@ -7,7 +7,7 @@ The lab imports these names inside vLLM's environment, so they need only msgspec
 from swarm.formats.format import CallForm, Format, FormatRefused, Frame, Thinking
 from swarm.formats.generation import Generation, RawCall
 from swarm.formats.reader import OutputReader, reader_of
-from swarm.formats.search import call_openers, call_start, calls_in
+from swarm.formats.search import call_start, calls_in
 from swarm.formats.shipped import FORMATS, family_of, format_named
 from swarm.formats.writer import write_answer, write_turn
 
@@ -21,7 +21,6 @@ __all__ = [
     "OutputReader",
     "RawCall",
     "Thinking",
-    "call_openers",
     "call_start",
     "calls_in",
     "family_of",

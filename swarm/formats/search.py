@@ -60,11 +60,6 @@ def calls_in(text: str, format: Format | None = None) -> list[RawCall]:
     return calls
 
 
-def call_openers(format: Format | None = None) -> tuple[str, ...]:
-    """The first markup of every call that has some, in a shipped family or in `format`."""
-    return _markup_of(format).openers
-
-
 def call_start(text: str, format: Format | None = None) -> int | None:
     """Where a stream must be held from, as a call's markup begins there or may be about to. Bare JSON has none."""
     if format is None and not re.search(r"[<\[\]]", text):
@@ -90,11 +85,12 @@ class _Markup:
         self.between = re.compile(rf"(?:[\s,;\[\]]|{separator}|{tag})*+")
         self._before = re.compile(rf"(?:(?:(?P<tag>{tag})|{separator})\s*+)++\Z")
         self._after = re.compile(rf"(?:\s*+(?:{ending}|(?P<tag>{tag})))*+")
-        heads = [head for form in forms for variant in _variants(form) for head in (variant.section, variant.call)]
-        self.openers = tuple(dict.fromkeys(filter(None, map(_first_markup, heads))))
-        self.opener = re.compile("|".join([*map(re.escape, self.openers), _ANY_CALL_TAG]))
-        self.opener_starts = {opener[:length] for opener in self.openers for length in range(1, len(opener))}
-        self.longest_opener = max(map(len, self.openers))
+        variants = [variant for form in forms for variant in _variants(form)]
+        heads = [form.section for form in forms] + [fill(each.call, arguments=each.argument) for each in variants]
+        openers = tuple(dict.fromkeys(filter(None, map(_first_markup, heads))))
+        self.opener = re.compile("|".join([*map(re.escape, openers), _ANY_CALL_TAG]))
+        self.opener_starts = {opener[:length] for opener in openers for length in range(1, len(opener))}
+        self.longest_opener = max(map(len, openers))
 
     def around(self, text: str, run: list[_Found], first: int, last: int) -> Iterator[RawCall]:
         """Calls in a row, with spans that take in their brackets and tags, from `first` to `last` at most."""
@@ -125,8 +121,7 @@ def _outer_tags(form: CallForm) -> list[str]:
 
 
 def _first_markup(pattern: str) -> str:
-    head = re.split(r"\{(?:arguments|calls)\}", pattern)[0]
-    found = re.search(rf"{MARKER.pattern}|<[^\s{{][^{{\n]*", head)
+    found = re.search(rf"{MARKER.pattern}|<[^\s{{][^{{\n]*", pattern.partition("{calls}")[0])
     return found[0] if found else ""
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from swarm.diagnose.verdicts import JudgedAttempt, judge_attempt
 from swarm.diagnose.vocabulary import INFRASTRUCTURE
-from swarm.formats import Format, format_named
+from swarm.formats import Format
 from swarm.formats.tokenizer import Decoder
 from swarm.record import Attempt, RunWriter
 from swarm.wire import Api, Exchange, ReceivedCall, Reply, assemble, read_terms
@@ -42,23 +42,14 @@ class Examiner:
         writer: RunWriter | None = None,
         decoder: Decoder | None = None,
         format: Format | None = None,
-        dialect: Format | str | None = None,
         source: TokenSource | None = None,
         replays: int = 0,
     ) -> None:
         self._client, self._writer, self._decoder, self.replays = client, writer, decoder, replays
-        self.format = format_named(dialect) if isinstance(dialect, str) and dialect else dialect or format
+        self.format = format
         self.source = source or DEFAULT_SOURCE(client)
         self.asker = TokenAsker(type(self.source))
         self.replays_made = 0
-
-    @property
-    def dialect(self) -> Format | None:
-        return self.format
-
-    @dialect.setter
-    def dialect(self, format: Format | None) -> None:
-        self.format = format
 
     def using(self, client: Client, format: Format | None) -> Self:
         """A view for one request of the proxy, with its client's key and its model's format."""

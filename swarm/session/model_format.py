@@ -4,12 +4,10 @@ import asyncio
 import logging
 
 from swarm.formats import Format, FormatRefused
-from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
 from swarm.formats.server import TurnedAway, learn_from_server, server_contradicts
-from swarm.wire.client import Client
 from swarm.wire.memory import REFUSAL_SECONDS, Memory
-from swarm.wire.token_sources import DEFAULT_SOURCE, TokenSource
+from swarm.wire.token_sources import TokenSource
 
 _log = logging.getLogger(__name__)
 
@@ -67,16 +65,3 @@ class ModelFormats:
         except Exception as error:  # a strange template must not take a proxy's traffic down
             _log.warning("Learning a model's format failed with %s.", type(error).__name__)
         self._asked.keep(model, True, REFUSAL_SECONDS)
-
-
-def given_format(
-    dialect: str | None, format: str | None, chat_template: str | None, tokenizer: str | None
-) -> Format | None:
-    if dialect and not (format or chat_template):
-        return None
-    return FormatChoice(format=format, chat_template=chat_template, tokenizer=tokenizer).given_format()
-
-
-async def served_format(client: Client, model: str) -> Format | None:
-    await (formats := ModelFormats()).get(model, DEFAULT_SOURCE(client))
-    return formats.settled(model)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarm.formats import FORMATS, RawCall, call_openers, call_start, calls_in
+from swarm.formats import FORMATS, RawCall, call_start, calls_in
 from swarm.formats.patterns import MARKER, has_markup
 from swarm.formats.writer import write_calls
 
@@ -15,6 +15,7 @@ FUNCTION = (
     write_calls(FORMATS["qwen3-coder"].calls[0], [CALL]).removeprefix("<tool_call>\n").removesuffix("</tool_call>")
 )
 FORMS = {f"{name}-{number}": form for name, format in FORMATS.items() for number, form in enumerate(format.calls)}
+OPENERS = ["<function=", '<invoke name="', "<arg_key>", *(f.call_opener for f in FORMATS.values())]
 PROSE = "Let me look.\n"
 
 
@@ -94,7 +95,7 @@ def test_a_call_in_another_calls_value_stays_a_value():
     assert (call.name, json.loads(call.arguments)) == ("write", {"text": OBJECT})
 
 
-@pytest.mark.parametrize("opener", [*call_openers(), "<seed:tool_call>", "<|START_ACTION|>"])
+@pytest.mark.parametrize("opener", [*OPENERS, "<seed:tool_call>", "<|START_ACTION|>"])
 def test_a_stream_is_held_from_the_first_character_of_any_opener(opener):
     assert {call_start(PROSE + opener[:length]) for length in range(1, len(opener) + 1)} == {len(PROSE)}
 

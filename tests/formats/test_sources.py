@@ -6,12 +6,12 @@ from msgspec.structs import replace
 from benchmarks.templates.corpus import real_templates
 from benchmarks.templates.measure import measure
 from benchmarks.templates.unseen import random_turns, read_back
-from swarm.diagnose import load_decoder
 from swarm.errors import UsageError
 from swarm.formats import FORMATS, FormatRefused, reader_of
 from swarm.formats.jinja import renderer
 from swarm.formats.server import learn_from_server
 from swarm.formats.sources import find_format, format_from
+from swarm.formats.tokenizer import load_decoder
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.token_sources.vllm import VllmTokens

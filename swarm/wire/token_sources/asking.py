@@ -76,13 +76,6 @@ class TokenAsker:
             self._stances.keep(key, _Stance.DOUBTED)
         return sent
 
-    @property
-    def accepted(self) -> dict[Api | None, bool]:
-        return {}
-
-    def give_up(self, api: Api | None) -> None:
-        pass
-
 
 def _is_success(sent: Sent) -> bool:
     return sent.status is not None and 200 <= sent.status < 300
