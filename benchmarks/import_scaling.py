@@ -22,7 +22,8 @@ STEPS = (100, 1_000)
 
 
 def write_run(path: Path, steps: int) -> None:
-    draw, history = random.Random(0), [{"role": "user", "content": "Go."}]
+    draw = random.Random(0)
+    history: list[object] = [{"role": "user", "content": "Go."}]
     with RunWriter(path, RunInfo(model="m")) as writer:
         for step in range(steps):
             call = {"id": f"c{step}", "type": "function", "function": {"name": "Read", "arguments": "{}"}}

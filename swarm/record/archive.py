@@ -78,14 +78,13 @@ class Archive:
         return self._max_bytes is None
 
     @contextmanager
-    def writing(self, secrets: tuple[str, ...] = ()) -> Iterator[RunWriter]:
+    def writing(self) -> Iterator[RunWriter]:
         """The writer for one record. After a failure it raises at once for a while, and then tries a new segment."""
         if time.monotonic() < self._paused_until:
             raise SwarmError(self._failure)
         try:
             self._restore_if_lost()
             writer = self._writer = self._writer or self._new_segment()
-            writer.secrets = secrets or self._secrets
             yield writer
             self._keep_within_limit(writer)
         except (SwarmError, OSError) as error:
@@ -94,7 +93,7 @@ class Archive:
             self._seal()
             raise SwarmError(self._failure) from None
 
-    def close(self, secrets: tuple[str, ...] = ()) -> None:
+    def close(self) -> None:
         with suppress(SwarmError, OSError):
             self._restore_if_lost()
             if self.next_segment == 1:

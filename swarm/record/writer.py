@@ -114,9 +114,6 @@ class RunWriter:
         line.delivery = line.delivery and replace(line.delivery, text=None, calls=())
         self._add_line(line, secrets)
 
-    def add_counted(self, attempt: Attempt, exchange: Exchange, symptom: str, cause: str) -> None:
-        self.add_verdict(attempt, exchange, ProxyVerdict(symptom, cause))
-
     def add_outcome(self, outcome: AgentOutcome) -> None:
         """Store how an agent ended."""
         self._write(self._agents, _encode(outcome))

@@ -11,9 +11,9 @@ MARKUP_WORDS = _listed(
     """
     action analysis arg args argument arguments array assistant begin boolean bos call calls cdata channel chatcmpl
     close code commentary constrain dsml end endoftext eom eos eot false fc final function functions header id im index
-    input inst integer invoke json key longcat message middle minimax msg name none null number object observation open
-    pad param parameter parameters python resp response return rs section seed sentence sep start string system tag
-    think thought tool tools toolu true turn type unk user value xml
+    input inst integer invoke json key longcat message middle minimax mm msg name none null number object observation
+    open pad param parameter parameters python resp response return rs section seed sentence sep start string system tag
+    text think thought tool tools toolu true turn type unk user value xml
     """
 )
 """Markers, calls and JSON are made of these. They stay wherever they stand, in any case of letters."""

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit, urlunsplit
 
 from swarm.errors import UsageError
 from swarm.wire.apis import ROUTES
-from swarm.wire.redaction import redact as redact
 from swarm.wire.secrets import secrets_in_url
 
 
