@@ -54,17 +54,18 @@ class _Server:
         examiner = self.session.examiner
         for retry in range(_TRIES):
             sent = await examiner.send(request.api, request.data, token_ids=self.session.token_ids, model=str(model))
-            judged = await examiner.judge(new_attempt(exchange := sent.result(), name, step, retry), exchange)
-            self.writer.add(judged.attempt, exchange)
-            if not is_unanswered(judged.attempt.reply):
+            attempt = new_attempt(exchange := sent.result(), name, step, retry)
+            judged = await examiner.judge(attempt, exchange)
+            self.writer.add(attempt, exchange)
+            if not is_unanswered(attempt.reply):
                 self.session.setup.answered = True
                 self.outage.times.clear()
                 break
-            self.session.setup.see(judged.attempt.reply)
+            self.session.setup.see(attempt.reply)
             self.outage.note(judged.verdict.evidence)
             await self.outage.back_off(exchange.retry_after)
         if judged.verdict.symptom != "ok":
-            stored, _ = redact_exchange(exchange, judged.attempt.reply, self.writer.secrets)
+            stored, _ = redact_exchange(exchange, attempt.reply, self.writer.secrets)
             private_folder(request_file(self.folder, name).parent)
             write_private(request_file(self.folder, name), stored.request)
         return Answer.of(judged)
