@@ -50,5 +50,5 @@ async def test_a_real_stop_ends_with_a_recovery_that_was_verified(lab, tmp_path)
     engine = lab(script=LabScript(behaviour="stops-at-random", rate=0.5, step_ms=0))
     result = await isolated(engine.url, tmp_path, model=engine.model)
     assert (result.conclusion.verdict, result.conclusion.cause) == ("model behaviour", "eos_after_think")
-    assert {"proxy", "recover"} & helping(result) and "nudge" not in helping(result)
+    assert result.conclusion.workaround == "proxy" and "nudge" not in helping(result)
     assert result.conclusion.workaround in helping(result) and result.confirmation.p < 0.05

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from swarm import Endpoint
+from swarm import Endpoint, ProxySettings, serve_proxy
 from swarm.errors import SwarmError, UsageError
 from swarm.record import RunInfo, RunWriter, open_run
 from swarm.replay.result import read_replay
@@ -227,3 +227,27 @@ def test_a_record_without_requests_is_an_error(tmp_path):
 def test_a_clients_log_is_traffic():
     traffic = read_traffic([ROOT / "tests/importers/fixtures/kimi-code-0.39.0"])
     assert 1 < len(traffic.conversations) < sum(map(len, traffic.conversations))
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        None,
+        "Hm.</think><|im_end|>",
+        LOST_CALL.replace("Done.", ""),
+        LOST_CALL.replace("Done.", "").replace(".Read:", "_Read_"),
+    ],
+)
+async def test_through_the_default_proxy_it_shows_what_the_cures_would_do(server, tmp_path, raw):
+    seen = set()
+
+    def fails_once(body):
+        is_new = number_of(body) not in seen
+        seen.add(number_of(body))
+        return is_new and every_third(body)
+
+    serve(server, fails_once, chat_answer("Hm.", raw=raw))
+    bodies = [task(number, tools=[{"type": "function", "function": {"name": "Read"}}]) for number in range(24)]
+    async with serve_proxy(Endpoint(server.url, None), ProxySettings()) as proxy:
+        result = await replayed(record(tmp_path / "traffic", bodies, every_third), proxy)
+    assert (result["verdict"], result["difference"]) == ("better", pytest.approx(-1 / 3))
