@@ -3,7 +3,7 @@
 A check is right if the lines that a case lists fail with its cause, and no line fails with another. Each check has its
 own seed. The model is scripted, so this measures the check and no real model. Exits with 1 if a sure case goes wrong.
 
-    python benchmarks/check_accuracy.py [--only TEXT] [--healthy 20] [--sure 3] [--rare 10]
+    python benchmarks/check_accuracy.py [--only TEXT...] [--healthy 20] [--sure 3] [--rare 10]
 """
 
 import argparse
@@ -59,7 +59,7 @@ def cases() -> list[Case]:
     merged = dict.fromkeys(("call", "streamed_against_unary", "burst"), "parser_dropped")
     terminator = {"behaviour": "literal", "literal": (K3_ENDING,)}
     return [
-        Case("healthy", "healthy", default),
+        Case("K2, healthy", "healthy", default),
         *planted,
         Case("0.19.1, one token a delta", "sure", old, {"lockstep": True}, long_and_dropped),
         Case(
@@ -85,7 +85,7 @@ def report(case: Case, results: list[ServerCheck]) -> bool:
     """Print the case's row, and every failure that was not planted. Gives whether all is as it should be."""
     found = [{line.name: line.cause for line in result.failures} for result in results]
     # A route without raw tokens may leave a cause unproven.
-    causes = {*case.lines.values(), *case.also, *["unknown"] * bool(case.lines)}
+    causes = {*case.lines.values(), *case.also, "unknown"} if case.lines else set()
     wrong = [line for result in results for line in result.failures if line.cause not in causes]
     if case.kind == "rare":
         right = sum(not set(case.lines.values()).isdisjoint(each.values()) for each in found)
@@ -102,18 +102,18 @@ def report(case: Case, results: list[ServerCheck]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
+    parser.add_argument("--only", nargs="+", default=[""], help="run the cases whose name holds one of these texts")
     for kind, checks in {"healthy": 20, "sure": 3, "rare": 10}.items():
         parser.add_argument(f"--{kind}", type=int, default=checks, help=f"checks of each {kind} case")
     options = vars(parser.parse_args())
-    chosen = [case for case in cases() if options["only"] in case.name and options[case.kind]]
+    chosen = [case for case in cases() if options[case.kind] and any(text in case.name for text in options["only"])]
     print(f"vLLM {DEFAULT_VERSION} and Kimi K2's format, unless a case names another")
     verdicts = []
     for spec, group in groupby(chosen, key=lambda case: case.engine):
         with start_engine(spec) as engine:
             for case in group:
                 verdicts.append(report(case, [check(engine, case, seed) for seed in range(options[case.kind])]))
-    sys.exit(not all(verdicts))
+    sys.exit(0 if all(verdicts) else 1)
 
 
 if __name__ == "__main__":
