@@ -39,6 +39,7 @@ class Findings:
             detail=found.detail,
             evidence=redact_text(found.evidence, secrets, is_error=True),
             warning=found.warning,
+            proxy_would_cure=found.curable,
         )
         if found.result == "fail":
             save_reproducer(out / name, found.shown_by, BURST_SIZE if name == "burst" else 1, secrets)
@@ -49,6 +50,8 @@ class Findings:
     def _remedy(self, name: str, request: Path) -> Remedy:
         cause, if_provoked = self.grades[name].cause, LINES[name].if_provoked
         deployment = Deployment(engine=self.engine, endpoint=str(self.endpoint), record=str(request))
+        # A remedy leaves the proxy out where one is there already, and so it should where none would help.
+        deployment = replace(deployment, proxy_cures=not self.grades[name].curable)
         if self.advice and may_be_parsers(cause):
             # The exact flags take the place of the engine's general advice.
             return _usual_remedy(cause, replace(deployment, engine=None)) + Remedy(self.advice.text)

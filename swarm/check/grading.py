@@ -11,6 +11,7 @@ from swarm.diagnose import INFRASTRUCTURE
 from swarm.diagnose.calls import is_broken
 from swarm.diagnose.schema import fits
 from swarm.formats import calls_in
+from swarm.repairs import would_cure
 from swarm.wire import parse_arguments
 from swarm.wire.reply import Quirk, ShapeFault
 
@@ -43,7 +44,7 @@ def grade(sent: Outcome) -> Grade:
         return _grade_quirks(sent) or sent.probe.expect(sent)
     if verdict.symptom == "malformed_reply" and reply.shape_faults == [ShapeFault.CHANGED_FINAL_ID]:
         return Grade("skipped", "a call's id changes at the end", warning=f"{verdict.evidence} {_MOST_CLIENTS_COPE}")
-    return Grade("fail", verdict.symptom, verdict.cause, verdict.evidence, [sent])
+    return _failure(sent, verdict.symptom)
 
 
 def combine(grades: Sequence[Grade]) -> Grade:
@@ -51,7 +52,7 @@ def combine(grades: Sequence[Grade]) -> Grade:
     if failed := [each for each in grades if each.result == "fail"]:
         chosen = min(failed, key=lambda each: each.cause == "unknown")
         count = f" ({len(failed)} of {len(grades)} failed)" if len(grades) > 1 else ""
-        return replace(chosen, detail=chosen.detail + count)
+        return replace(chosen, detail=chosen.detail + count, curable=all(each.curable for each in failed))
     if warned := next((each for each in grades if each.warning), None):
         return warned
     passed = [each for each in grades if each.result == "pass"]
@@ -82,8 +83,12 @@ def _grade_error(sent: SentProbe) -> Grade:
     # Some servers sign a turn, and want the signature back. A made-up history has none.
     if status in sent.probe.may_refuse or (status in CLIENT_ERRORS and "signature" in said):
         return Grade("skipped", f"the server does not take it (HTTP {status})", evidence=said)
-    detail = sent.verdict.symptom if status in (None, 200) else f"HTTP {status}"
-    return Grade("fail", detail, sent.verdict.cause, said, [sent])
+    return _failure(sent, sent.verdict.symptom if status in (None, 200) else f"HTTP {status}")
+
+
+def _failure(sent: SentProbe, detail: str) -> Grade:
+    verdict = sent.verdict
+    return Grade("fail", detail, verdict.cause, verdict.evidence, [sent], curable=would_cure(verdict))
 
 
 def _excuse(sent: SentProbe) -> str | None:

@@ -25,7 +25,7 @@ def as_markdown(check: ServerCheck) -> str:
     ]
     parts = [
         "### `swarm check`",
-        bullets([*wording.server_facts(server), *check.notes]),
+        bullets([*wording.server_facts(server), *check.notes, *filter(None, [wording.cures(check)])]),
         table(Table(wording.headline(check), ["Check", "Result", "Detail"], rows), len(rows)),
         prose(wording.reach(check)),
         *(part for lines in wording.by_remedy(check) for part in _failure(lines[0], server.model)),

@@ -28,6 +28,8 @@ class Grade:
     """The request that failed, then any that it was compared with."""
     warning: str = ""
     """A weakness that fails no line."""
+    curable: bool = False
+    """The default proxy acts on every failure behind this grade."""
 
 
 @dataclass(frozen=True)

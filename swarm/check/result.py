@@ -51,6 +51,8 @@ class CheckLine(msgspec.Struct, kw_only=True):
     """A weakness that does not fail the line."""
     api: str | None = None
     """That of the failing request."""
+    proxy_would_cure: bool = False
+    """The default `swarm proxy` acts on this failure. Where it asks the model again, that too may fail."""
     remedy: Remedy | None = None
     reproducer: str | None = None
     """The folder of a failing request, with a script that sends it again."""

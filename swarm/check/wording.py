@@ -46,6 +46,16 @@ def reach(check: ServerCheck) -> str:
     return f"{count} That rules out a rate above {_percent(overall)}{in_burst} (95% confidence), but no rarer fault."
 
 
+def cures(check: ServerCheck) -> str | None:
+    """Which failures the proxy would have cured, if any."""
+    cured = [line.name for line in check.failures if line.proxy_would_cure]
+    if len(cured) == len(check.failures):
+        return "`swarm proxy` would have cured each failure." if cured else None
+    return (
+        f"`swarm proxy` would have cured {len(cured)} of {len(check.failures)} ({', '.join(cured)})." if cured else None
+    )
+
+
 def by_remedy(check: ServerCheck) -> list[list[CheckLine]]:
     """The failed lines, those with one cause and one remedy together."""
     groups: dict[tuple[str, str], list[CheckLine]] = {}

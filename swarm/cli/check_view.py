@@ -9,6 +9,9 @@ from rich.text import Text
 from swarm.check import wording
 from swarm.check.result import CHECK_CAUSES, CheckLine, ServerCheck
 from swarm.cli.terminal import show
+from swarm.diagnose import Deployment, Remedy
+from swarm.diagnose.remedies import filled_in
+from swarm.diagnose.vocabulary import PROXY_COMMAND
 from swarm.flags import command_line
 from swarm.isolate.handover import SCRIPT_FILE
 from swarm.text import one_line
@@ -30,17 +33,22 @@ def show_check(check: ServerCheck, endpoint: Endpoint) -> None:
         rest = f"  {line.title:{title_width}}  {wording.outcome(line)}".rstrip()
         show(Text.assemble(result, rest))
     show()
+    (proxy,) = filled_in(Remedy("", (PROXY_COMMAND,)), Deployment(endpoint=str(endpoint))).commands
+    if cures := wording.cures(check):
+        show(f"{cures} Start it, check its address, and point your agents at that:", style="bold")
+        show(f"  {proxy}\n")
     for failed in wording.by_remedy(check):
-        _show_failure(failed, endpoint)
+        _show_failure(failed, endpoint, already_shown=proxy if cures else None)
     show(wording.headline(check), style="bold red" if check.failures else "bold green")
-    show(Text(" ".join([wording.reach(check), *check.notes])))
+    for paragraph in (wording.reach(check), *check.notes):
+        show(Text(paragraph))
     if not check.failures:
         api = [] if check.server.apis[0] == next(iter(AGENT_APIS)) else ["--api", check.server.apis[0]]
         words = ["swarm", "run", "--agents", "12", "--endpoint", str(endpoint), "--model", check.server.model, *api]
         show(f"For rarer faults: {command_line(words)}")
 
 
-def _show_failure(failed: list[CheckLine], endpoint: Endpoint) -> None:
+def _show_failure(failed: list[CheckLine], endpoint: Endpoint, already_shown: str | None) -> None:
     line = failed[0]
     assert line.remedy and line.reproducer
     show(f"{line.cause}: {CHECK_CAUSES[line.cause].meaning} ({', '.join(each.name for each in failed)})", style="bold")
@@ -48,5 +56,6 @@ def _show_failure(failed: list[CheckLine], endpoint: Endpoint) -> None:
     explanation = f"{one_line(line.evidence, 400)} {line.remedy.text}".strip()
     show(textwrap.fill(explanation, width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False))
     for command in line.remedy.commands:
-        show(f"  Try:    {command}")
+        if command != already_shown:
+            show(f"  Try:    {command}")
     show(f"  Repeat: {command_line(['sh', str(Path(line.reproducer, SCRIPT_FILE)), str(endpoint)])}\n")

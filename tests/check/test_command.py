@@ -14,6 +14,8 @@ def test_the_screen_leads_to_a_reproducer_that_runs(served, tmp_path):
     assert done.returncode == 3
     assert len(done.stdout.splitlines()) <= 40
     assert "2 failed: 18 passed, 2 not tested" in done.stdout
+    assert "would have cured each failure" in done.stdout
+    assert done.stdout.count(f"swarm proxy --upstream {served.url.removesuffix('/v1')}") == 1
     (repeat,) = [line.partition("Repeat: ")[2] for line in done.stdout.splitlines() if "Repeat: " in line]
 
     served.requests.clear()

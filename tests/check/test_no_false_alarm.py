@@ -83,18 +83,17 @@ async def test_a_release_that_is_newer_than_any_tested(served, check):
     assert (result.failures, [note[:25] for note in result.notes]) == ([], ["vLLM 99.1.0 is newer than"])
 
 
-async def test_a_refused_broken_call_is_a_warning(served, check):
-    def parse_arguments(body):
-        try:
-            [
+def refuse_broken_arguments(body):
+    try:
+        for turn in body["messages"]:
+            for call in turn.get("tool_calls", ()):
                 json.loads(call["function"]["arguments"])
-                for turn in body["messages"]
-                for call in turn.get("tool_calls", ())
-            ]
-        except ValueError as error:
-            return error_answer(400, str(error))
+    except ValueError as error:
+        return error_answer(400, str(error))
 
-    served.refuses = parse_arguments
+
+async def test_a_refused_broken_call_is_a_warning(served, check):
+    served.refuses = refuse_broken_arguments
     result, lines = await check()
     assert (skipped(result), result.notes) == ({"broken_call"}, [lines["broken_call"].warning])
     assert result.overall.failed == 0
