@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 
-from swarm.check.result import CheckedServer, CheckLine, ReplyCount, ServerCheck
+from swarm.check.result import CHECK_CAUSES, CheckedServer, CheckLine, ReplyCount, ServerCheck
+from swarm.diagnose import Culprit
 from swarm.wire.apis import APIS
 
 _RESULT_WORDS = {"pass": "pass", "fail": "FAIL", "skipped": "not tested"}
+_CURED_BY_CHANCE = (Culprit.MODEL, Culprit.GENERATION, Culprit.UNPROVEN)
 
 
 def result(line: CheckLine) -> str:
@@ -48,12 +50,12 @@ def reach(check: ServerCheck) -> str:
 
 def cures(check: ServerCheck) -> str | None:
     """Which failures the proxy would have cured, if any."""
-    cured = [line.name for line in check.failures if line.proxy_would_cure]
-    if len(cured) == len(check.failures):
-        return "`swarm proxy` would have cured each failure." if cured else None
-    return (
-        f"`swarm proxy` would have cured {len(cured)} of {len(check.failures)} ({', '.join(cured)})." if cured else None
-    )
+    if not (cured := [line for line in check.failures if line.proxy_would_cure]):
+        return None
+    which = "each failure" if cured == check.failures else ", ".join(line.name for line in cured)
+    asks_again = any(CHECK_CAUSES[line.cause].culprit in _CURED_BY_CHANCE for line in cured)
+    limit = " Where it must ask the model again, it helps only if another sample differs." if asks_again else ""
+    return f"`swarm proxy` would have cured {which}.{limit}"
 
 
 def by_remedy(check: ServerCheck) -> list[list[CheckLine]]:

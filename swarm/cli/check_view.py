@@ -35,7 +35,7 @@ def show_check(check: ServerCheck, endpoint: Endpoint) -> None:
     show()
     (proxy,) = filled_in(Remedy("", (PROXY_COMMAND,)), Deployment(endpoint=str(endpoint))).commands
     if cures := wording.cures(check):
-        show(f"{cures} Start it, check its address, and point your agents at that:", style="bold")
+        show(f"{cures} Start it, and check it too:", style="bold")
         show(f"  {proxy}\n")
     for failed in wording.by_remedy(check):
         _show_failure(failed, endpoint, already_shown=proxy if cures else None)

@@ -52,6 +52,9 @@ class ModelServer(ScriptedServer):
         self.refuses = lambda body: None
         self.shape = None
         self.serve("chat")
+        self.routes["/v1/responses/resp_1"] = lambda body: json_answer(
+            {"detail": "No response has the id resp_1."}, 404
+        )
 
     def serve(self, *apis):
         for api, route in ROUTES.items():

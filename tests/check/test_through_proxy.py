@@ -5,7 +5,9 @@ import json
 import pytest
 
 from swarm.check.checker import check_server
-from swarm.proxy import ProxySettings, serve_proxy
+from swarm.check.wording import cures
+from swarm.proxy.server import serve_proxy
+from swarm.repairs.settings import ProxySettings
 from swarm.session import Target
 from swarm.wire import Endpoint
 from tests.check.shapes import DOUBTFUL, FAULTS, HARMLESS
@@ -18,14 +20,17 @@ from tests.support.server import error_answer
 
 @pytest.fixture
 def compare(served, check, tmp_path):
-    """Checks the server directly and through the proxy, and holds the second check to what the first foretold."""
+    """Checks the server directly and through the proxy, and holds the second check to what the first foretold.
 
-    async def run(restart=lambda: None):
+    `recurs` names the lines that only another sample could cure, and whose fault is in every sample.
+    """
+
+    async def run(restart=lambda: None, recurs=()):
         direct, _ = await check()
         restart()
         async with serve_proxy(Endpoint(served.url, None), ProxySettings()) as proxy:
             cured = await check_server(Target(Endpoint(proxy.url, None)), tmp_path / "proxied")
-        left = {line.name for line in direct.failures if not line.proxy_would_cure}
+        left = {line.name for line in direct.failures if not line.proxy_would_cure or line.name in recurs}
         assert [(line.name, line.cause, line.evidence) for line in cured.failures if line.name not in left] == []
         for line in direct.failures:
             assert not line.proxy_would_cure or line.remedy.commands[0].startswith("swarm proxy --upstream http://")
@@ -40,7 +45,8 @@ def compare(served, check, tmp_path):
 async def test_a_bad_shape(served, compare, shape):
     served.serve(*APIS)
     served.shape = shape
-    await compare()
+    # Without its block's start, a call has no name.
+    await compare(recurs=["messages_api"] if str(shape) == "messages-streamed-no_block_start" else [])
 
 
 @pytest.mark.parametrize("shape", cases(HARMLESS, lambda shape: str(shape) == "chat-streamed-sound"))
@@ -90,7 +96,9 @@ def cut_arguments(body, output):
 @pytest.mark.parametrize("fault", [no_tool_parser, no_reasoning_parser, lose_second_call, cut_arguments])
 async def test_a_faulty_parser(served, compare, fault, tokens):
     served.gives_tokens, served.server_does = tokens, fault
-    await compare()
+    recurs = ["long_arguments"] if fault is cut_arguments and not tokens else []
+    direct, _ = await compare(recurs=recurs)
+    assert not recurs or "only if another sample differs" in cures(direct)
 
 
 @pytest.mark.parametrize("tokens", [True, pytest.param(False, marks=pytest.mark.slow)])
