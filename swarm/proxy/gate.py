@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from swarm.diagnose.call_faults import call_fault
+from swarm.repairs.ask_again import is_bound_to_fail
 from swarm.repairs.flow import Flow, Try
 from swarm.repairs.ladder import steps_of
 from swarm.repairs.screen import Screen, Words
@@ -103,12 +103,14 @@ class Gate:
             old.pop()
         if self._holds_calls and any(held.parts.has_call for held in old):
             calls = self._calls_so_far()
-            if self._is_bound_to_fail(calls):
+            if is_bound_to_fail(self._flow, calls, is_further_try=self._is_further_try):
                 self._next_release = now + settings.hold_seconds
                 return self._stream.sign_of_life()
             if set(calls.shape_faults) - {ShapeFault.NOT_CLOSED} and "shape" in self._flow.steps:
                 self._stream.take_over()
             self._holds_calls = False
+        if self.screen.moved_words:
+            return self._release_words(len(self.screen.reasoning.held), self.screen.length_of_answer(), all_events=True)
         return b"".join(self._release_first() for _ in old) + self._release()
 
     def flush(self) -> bytes:
@@ -186,8 +188,6 @@ class Gate:
     def _release_first(self) -> bytes:
         event, parts, _ = self._held.popleft()
         self.passed_calls |= parts.has_call
-        if self.screen.moved_words and parts.kind != "call":
-            return self._release_words(len(self.screen.reasoning.held), self.screen.length_of_answer())
         is_second_text = parts.text.strip() and self._stream.text and not self.screen.text.is_begun
         self.screen.reasoning.take(len(parts.reasoning))
         self.screen.text.take(len(parts.text))
@@ -196,13 +196,13 @@ class Gate:
             return event
         return _encoded([*(writer.say("text", "\n\n") if is_second_text else []), *writer.forward(parse_event(event))])
 
-    def _release_words(self, reasoning: int, text: int) -> bytes:
+    def _release_words(self, reasoning: int, text: int, *, all_events: bool = False) -> bytes:
         """The server's events no longer match the channels, so the words are written anew."""
         writer, screen = self._stream.take_over(), self.screen
         events = []
         while self._held and self._held[0].parts.kind in ("plain", "opening"):
             is_whole = reasoning == len(screen.reasoning.held) and text == len(screen.text.held)
-            if len(self._held) == 1 and not is_whole:
+            if len(self._held) == 1 and not (is_whole or all_events):
                 break  # It keeps the time since which words have waited.
             if (first := self._held.popleft()).parts == EventParts() and not self._stream.events:
                 events += writer.forward(_opening(parse_event(first.event)))
@@ -215,21 +215,6 @@ class Gate:
     def _calls_so_far(self) -> Reply:
         events = b"".join(held.event for held in self._held)
         return assemble(Exchange(api=self._flow.api.name, request=b"", response=events, status=200))
-
-    def _is_bound_to_fail(self, reply: Reply) -> bool:
-        """Streaming such a call would only hand the client a fault, or an action that it has just taken."""
-        flow = self._flow
-        just_made = {call.name for call in flow.calls_just_made} if len(flow.tries) else set()
-        for call in (call for call in reply.calls if call.name and not call.freeform):
-            fault = call_fault(call, flow.terms)
-            is_no_object = not call.arguments.lstrip().startswith("{") and bool(call.arguments.strip())
-            if (
-                call.name in just_made
-                or is_no_object
-                or (fault and (fault.kind == "name" or call is not reply.calls[-1]))
-            ):
-                return "recover" in flow.steps
-        return False
 
 
 def _said(writer: StreamWriter, channel: Channel, words: Words, length: int) -> list[Json]:

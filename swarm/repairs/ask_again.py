@@ -1,16 +1,19 @@
 """Send the request again, for any fault that another sample may cure."""
 
+import json
+
 from msgspec.structs import replace
 
 from replay_formats import AssistantTurn, ToolResult, UserMessage
-from swarm.diagnose.call_faults import first_call_fault
+from swarm.diagnose.call_faults import call_fault, first_call_fault
 from swarm.diagnose.calls import same_calls
 from swarm.repairs.base import Repair
 from swarm.repairs.flow import Carrier, Flow, Try
 from swarm.repairs.text_calls import attempts_a_call
+from swarm.wire import ReceivedCall, Reply, parse_arguments
 from swarm.wire.documents import Json, objects
 
-_STEPS_THAT_GENERATE = ("recover", "continues")
+STEPS_THAT_GENERATE = ("recover", "continues")
 _NO_ANSWER = "It held no text and no tool call. Make the next tool call, or answer in text."
 _NO_CALL = "Its tool call could not be read. If you mean to call a tool, make the call in the proper format."
 _LOOP = "It repeated itself without end. Think briefly, then make the next tool call or answer."
@@ -48,14 +51,14 @@ class AskAgain(Repair):
         return await carrier.send(_with_note(flow, failed), self.name)
 
     def learn(self, flow: Flow) -> None:
-        if further := [each for each in flow.tries if each.attempt.asked_by in _STEPS_THAT_GENERATE]:
+        if further := [each for each in flow.tries if each.attempt.asked_by in STEPS_THAT_GENERATE]:
             is_cured = flow.delivered in further and flow.delivered.fault.symptom == "ok"
             flow.counters["replies_recovered" if is_cured else "replies_not_recovered"] += 1
             flow.counters["recovery_tokens"] += sum(each.generated_tokens for each in further)
 
 
 def tries_made(flow: Flow) -> int:
-    return sum(each.attempt.asked_by in _STEPS_THAT_GENERATE for each in flow.tries)
+    return sum(each.attempt.asked_by in STEPS_THAT_GENERATE for each in flow.tries)
 
 
 def may_generate(flow: Flow) -> bool:
@@ -70,9 +73,25 @@ def may_generate(flow: Flow) -> bool:
 
 def repeats_an_action(flow: Flow, sent: Try) -> bool:
     """Silence after a tool's result can be meant, and a model that is pressed may then do the same again."""
-    if sent.attempt.asked_by not in _STEPS_THAT_GENERATE:
+    if sent.attempt.asked_by not in STEPS_THAT_GENERATE:
         return False
     return any(same_calls([call], [made]) for call in sent.answer.calls for made in flow.calls_just_made)
+
+
+def is_bound_to_fail(flow: Flow, begun: Reply, *, is_further_try: bool) -> bool:
+    """Whether streaming these unfinished calls would hand the client a fault, or an action that it has just taken."""
+    for call in (call for call in begun.calls if call.name and not call.freeform):
+        fault, is_whole = call_fault(call, flow.terms), parse_arguments(call.arguments) is not None
+        if (fault and (is_whole or fault.kind == "name")) or call.arguments.lstrip()[:1] not in ("", "{"):
+            return AskAgain.name in flow.steps
+        if is_further_try and any(_may_become(call, made) for made in flow.calls_just_made):
+            return True
+    return False
+
+
+def _may_become(begun: ReceivedCall, made: ReceivedCall) -> bool:
+    longest_spelling = "".join(json.dumps(parse_arguments(made.arguments)).split())
+    return begun.name == made.name and len("".join(begun.arguments.split())) <= len(longest_spelling)
 
 
 def another_sample_may_cure(flow: Flow, failed: Try) -> bool:

@@ -181,6 +181,7 @@ def changed(
         chat_finish_reason=reply.chat_finish_reason,
         stop_reason=reply.stop_reason,
         truncated=reply.truncated,
+        cut=reply.cut if calls is None else None,
         usage=reply.usage,
         model=reply.model,
     )

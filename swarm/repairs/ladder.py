@@ -4,11 +4,13 @@ import asyncio
 from contextlib import suppress
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from swarm.diagnose import Verdict, judge, judge_attempt
 from swarm.diagnose.calls import same_calls
 from swarm.repairs import REPAIRS, Repair
-from swarm.repairs.ask_again import repeats_an_action
-from swarm.repairs.flow import Carrier, Flow, Try, changed
+from swarm.repairs.ask_again import STEPS_THAT_GENERATE, repeats_an_action
+from swarm.repairs.flow import Carrier, Flow, Try
 from swarm.repairs.rescue import Rescue, lost_its_last_words
 from swarm.wire import ReceivedCall
 from swarm.wire.apis import AgentApi
@@ -58,7 +60,7 @@ async def climb(flow: Flow, carrier: Carrier) -> Try:
             flow.is_stored = flow.is_stored or await _is_stored(flow, latest)
             _mend_reply(flow, latest)
         is_sound = latest.fault.symptom == "ok" and not repeats_an_action(flow, latest)
-        if latest.exchange.status == 200 or latest.attempt.asked_by in ("recover", "continues"):
+        if latest.exchange.status == 200 or latest.attempt.asked_by in STEPS_THAT_GENERATE:
             flow.server.budget.note(flow.model, is_sound=is_sound, is_further_try=latest is not flow.tries[0])
         if is_sound:
             return _settle(flow, latest)
@@ -143,8 +145,7 @@ def _own_failure(flow: Flow) -> Try:
     failure = next((each for each in replies if each.fault.cause != "history_refused"), replies[0])
     if failure.was_stopped:
         # Left alone, the loop would have run into the token limit.
-        failure.answer = changed(failure.answer)
-        failure.answer.truncated, failure.answer.chat_finish_reason = True, "length"
+        failure.answer = replace(failure.answer, cut=None, truncated=True, chat_finish_reason="length")
         failure.fault = _fault_of_the_answer(flow, failure)
     return failure
 

@@ -43,7 +43,7 @@ class MendRefusedHistory(Repair):
             if mended := _MENDS[name].apply(flow.request, flow.api.form):
                 flow.request = mended
                 further = await carrier.send(mended, self.name)
-                flow.history_mends[name] = further.attempt.reply.error != error
+                flow.history_mends[name] = _gist(further.attempt.reply.error or "") != _gist(error)
                 return further
         return None
 
@@ -56,6 +56,11 @@ class MendRefusedHistory(Repair):
         flow.server.history_mends.keep(
             (flow.api.name, flow.model), tuple(filter(needed.__contains__, _MENDS)), REFUSAL_SECONDS
         )
+
+
+def _gist(error: str) -> str:
+    """A mend that did not help may still move the turn that the error counts to."""
+    return re.sub(r"\d+", "", error)
 
 
 def _remembered(flow: Flow) -> tuple[str, ...]:

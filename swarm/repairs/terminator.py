@@ -41,7 +41,7 @@ class CutTerminator(Repair):
 
     def mend_reply(self, flow: Flow, sent: Try) -> Reply | None:
         text = without_terminator(sent.answer.text)
-        return None if text == sent.answer.text or sent.answer.cut else changed(sent.answer, text=text)
+        return None if text == sent.answer.text else changed(sent.answer, text=text)
 
 
 class ChoiceTerminators:

@@ -25,8 +25,6 @@ class SplitThinkTags(Repair):
 
     def mend_reply(self, flow: Flow, sent: Try) -> Reply | None:
         reply = sent.answer
-        if reply.cut:
-            return None
         if opening := opening_tag(flow, reply.text):
             thinking, _, text = reply.text[opening[0] :].partition(opening[1])
         elif closing := lone_closing_tag(flow, reply.text, has_reasoning=bool(reply.reasoning.strip())):

@@ -40,7 +40,7 @@ def test_each_level_of_fix_gets_its_server_and_may_bring_other_settings():
     assert (arms["end-guard"].engine.fixes, arms["end-guard"].engine.version) == (("end-guard",), "0.28.0")
     assert arms["strict-level"].engine.flags == ("--tool-strict-level", "function")
     assert arms["strict-level"].engine.version == "0.35.0"
-    assert arms["recover"].server == arms["none"].server != arms["end-guard"].server
+    assert arms["cure"].server == arms["none"].server != arms["end-guard"].server
 
 
 @pytest.mark.parametrize(
