@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from swarm.cli.terminal import show, show_table
-from swarm.diagnose import CAUSE_MEANINGS, CAUSES, SUSPICION_MEANINGS, JudgedAttempt, Summary, remedy_for
+from swarm.diagnose import CAUSE_MEANINGS, CAUSES, SUSPICION_MEANINGS, JudgedAttempt, Summary, Verdict, remedy_for
 from swarm.formats import reader_of
 from swarm.formats.detection import detect_format
 from swarm.record import SCRIPTED_NOTICE, Attempt
@@ -104,10 +104,18 @@ def _show_verdict(summary: Summary) -> None:
     facts, remedy = CAUSES[cause], remedy_for(cause, summary.deployment())
     show(f"Main cause: {cause}, in {summary.causes[cause]:,} of {failures:,}: {facts.meaning}.", style="bold")
     show(f"At fault: {facts.culprit}.")
+    if not outcomes.proxy_acted and (curable := _curable(summary)):
+        show(f"`swarm proxy` has a cure for {curable:,} of {counted(failures, 'failure')}.")
     show(f"Remedy: {remedy.text}")
     for command in remedy.commands:
         show(f"  {command}")
     show()
+
+
+def _curable(summary: Summary) -> int:
+    from swarm.repairs import would_cure  # slow to import, and a healthy record has no use for it
+
+    return sum(count for kind, count in summary.verdicts.items() if would_cure(Verdict(*kind)))
 
 
 def _excerpt(attempt: Attempt) -> Attempt:

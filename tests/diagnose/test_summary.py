@@ -55,6 +55,12 @@ def test_a_summary_shows_repairs_and_does_not_advise_the_proxy_that_runs(capsys)
     assert "--port 8001\n" not in shown
 
 
+def test_a_summary_says_what_the_proxy_would_have_cured(capsys):
+    attempts = [attempt(""), Attempt(reply=Reply(text="It is", truncated=True)), attempt("Hi")]
+    show_summary(summarise(Recording(source="run", info=RunInfo(), attempts=lambda: attempts)))
+    assert "`swarm proxy` has a cure for 1 of 2 failures." in capsys.readouterr().out
+
+
 def test_a_think_only_fragment_is_a_failure(tmp_path):
     (tmp_path / "paste").write_text(json.dumps({"choices": [{"message": {"content": None, "reasoning": "Hm."}}]}))
     done = swarm("inspect", tmp_path / "paste", "--fail-above", "0.5")
