@@ -19,6 +19,7 @@ from swarm.diagnose.vocabulary import (
     Symptom,
     Verdict,
 )
+from swarm.formats.tokenizer import load_decoder
 
 __all__ = [
     "CAUSES",

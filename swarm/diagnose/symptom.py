@@ -1,13 +1,11 @@
 """The symptom: what the client saw."""
 
-from swarm.diagnose.calls import disagreeing_account as disagreeing_account
+from swarm.diagnose.calls import disagreeing_account
 from swarm.diagnose.facts import Facts
-from swarm.diagnose.markers import leaked_marker as leaked_marker
 from swarm.diagnose.vocabulary import Symptom
-from swarm.wire import Reply, RequestTerms
 
 
-def first_symptom(facts: Facts) -> Symptom:
+def symptom_of(facts: Facts) -> Symptom:
     """The first symptom that fits. Only `lost_call` can need the raw output."""
     reply = facts.reply
     if reply.error is not None:
@@ -39,17 +37,3 @@ def _lost_a_call(facts: Facts) -> bool:
     if disagreeing_account(facts.reply) or (facts.missing_calls and facts.terms.tool_choice != "none"):
         return True
     return facts.lacks_call and bool(facts.expects_call or facts.call_in_text is not None or facts.damaged_call_in_text)
-
-
-def symptom_of(reply: Reply) -> Symptom:
-    return first_symptom(
-        Facts(
-            reply=reply,
-            terms=RequestTerms(),
-            format=None,
-            generated=None,
-            replayed=False,
-            prompt_tail=None,
-            load_exchange=lambda: None,
-        )
-    )

@@ -10,7 +10,7 @@ from swarm.diagnose.cause import proof_of
 from swarm.diagnose.facts import Facts, loaded
 from swarm.diagnose.raw_output import Obstacle
 from swarm.diagnose.suspicions import suspicions_of
-from swarm.diagnose.symptom import first_symptom
+from swarm.diagnose.symptom import symptom_of
 from swarm.diagnose.unparsed import read_unparsed
 from swarm.diagnose.vocabulary import INFRASTRUCTURE, Proof, Symptom, Verdict
 from swarm.formats import Format, format_named
@@ -96,7 +96,7 @@ def judge(
         prompt_tail=prompt_tail,
         load_exchange=exchange,
     )
-    symptom = first_symptom(facts)
+    symptom = symptom_of(facts)
     if symptom == "ok":
         return Verdict("ok", "none", suspicions=suspicions_of(reply, terms))
     cause, evidence = proof_of(symptom, facts) or _no_proof(symptom, facts, None if rebuilt else abridged or exchange)
