@@ -16,7 +16,6 @@ from pathlib import Path
 
 import msgspec
 from canitoolcall.fixtures import Expected, Fixture, load_families, load_fixtures
-from swarm.record.capture import REQUEST_FILE
 
 from swarm import Endpoint, ProxySettings, serve_proxy
 from swarm.engines import Engine, LabEngine, start_engine
