@@ -6,10 +6,9 @@ from pathlib import Path
 from swarm.check.budget import BatchingExaminer, MeteredClient
 from swarm.check.findings import Findings, may_be_parsers
 from swarm.check.grading import grade
-from swarm.check.lines import BURST_SIZE, LINES
 from swarm.check.probe import REFUSALS, SentProbe
 from swarm.check.prober import Prober
-from swarm.check.result import CheckedServer, CheckLine, ReplyCount, ServerCheck
+from swarm.check.result import BURST_SIZE, LINES, CheckedServer, CheckLine, ReplyCount, ServerCheck
 from swarm.check.suite import Suite
 from swarm.engines.backends import newer_than_tested
 from swarm.engines.parser_advice import ParserAdvice, parser_advice
@@ -24,13 +23,6 @@ from swarm.wire.apis import AGENT_APIS, AgentApi
 DEFAULT_TIMEOUT, DEFAULT_MAX_TOKENS = 300.0, 4096
 # The tokens of all replies, the ends of their prompts, and at first a separator for both.
 _DECODINGS = 3
-_NO_TOKENS = (
-    "The server gave no raw tokens, so a cause may stay unknown, and a lost call may pass as the model's choice."
-)
-_NO_FORMAT = (
-    "The model's format is unknown, so a cause may stay unknown, and a lost call may pass as the model's choice. "
-    "`swarm format` can learn it."
-)
 
 
 async def check_server(
@@ -62,7 +54,7 @@ async def check_server(
         checks=lines,
         server=server,
         overall=_count(sent for sent in prober.sent if sent.answered or sent.api is api),
-        burst=_count(each for each in suite.burst if isinstance(each, SentProbe)),
+        burst=_count(suite.burst),
         notes=list(_notes(server, lines, advice)),
         parser_advice=advice,
     )
@@ -83,7 +75,9 @@ async def _send_probes(suite: Suite, opening: list[SentProbe]) -> None:
         await prober.learn_format()
     with client.reserving(_DECODINGS):
         with client.reserving(BURST_SIZE):
-            await suite.try_other_apis()
+            for api in AGENT_APIS.values():
+                if api is not suite.api:
+                    await suite.try_other_api(api)
         await suite.run_burst(BURST_SIZE)
         if _is_all_well(prober, suite):
             # No failure needs requests for its evidence, so they go into ruling out more.
@@ -135,7 +129,8 @@ def _notes(server: CheckedServer, lines: list[CheckLine], advice: ParserAdvice |
     if server.scripted:
         yield SCRIPTED_NOTICE
     if not (server.raw_tokens and server.format):
-        yield _NO_FORMAT if server.raw_tokens else _NO_TOKENS
+        lack = "The format is unknown (try `swarm format`)" if server.raw_tokens else "The server gave no raw tokens"
+        yield f"{lack}, so a cause may stay unknown, and a lost call may pass as the model's choice."
 
 
 def _count(sent: Iterable[SentProbe]) -> ReplyCount:

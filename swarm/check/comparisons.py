@@ -1,24 +1,23 @@
 """The lines that hold one reply against another."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from swarm.check import prompts
-from swarm.check.grading import PASSED, grade
-from swarm.check.probe import Grade, Outcome, SentProbe
+from swarm.check.grading import PASSED, failure, grade
+from swarm.check.probe import Grade, SentProbe
 from swarm.check.result import CHECK_CAUSES
 from swarm.diagnose.calls import same_calls
+from swarm.formats import FORMATS
+from swarm.formats.detection import detect_format
 
 # Prompts that differ only in their run's number may differ by a token or two.
 _SAME_LENGTH = 4
 _FEWEST_TOKENS_OF_TOOLS = 20
 
 
-def streamed_against_unary(streamed: Outcome, unary: Outcome) -> Grade:
+def streamed_against_unary(streamed: SentProbe, unary: SentProbe) -> Grade:
     """Two samples may differ by chance. They must agree only where the model generated the same tokens."""
     first, second = grade(streamed), grade(unary)
-    if isinstance(streamed, Grade) or isinstance(unary, Grade):
-        return first if isinstance(streamed, Grade) else second
     if second.result == "fail":
         return replace(second, detail=f"{second.detail}, {'in both forms' if first.result == 'fail' else 'unary only'}")
     if unary.verdict.symptom != "ok":
@@ -35,16 +34,16 @@ def streamed_against_unary(streamed: Outcome, unary: Outcome) -> Grade:
     return PASSED
 
 
-def reasoning_in_history(sent: Outcome, bare: Outcome, other: SentProbe | None, *, must_arrive: bool) -> Grade:
+def reasoning_in_history(sent: SentProbe, bare: SentProbe, other: SentProbe | None, *, must_arrive: bool) -> Grade:
     """Whether earlier reasoning reached the prompt, by the prompt's length with it and without it.
 
     `other` carried the reasoning in the other field. Only if it arrived from there is the template known to want it.
     """
     own = grade(sent)
-    if isinstance(sent, Grade) or isinstance(bare, Grade) or own.result == "fail":
-        return own if own.result != "pass" else grade(bare)
+    if own.result == "fail":
+        return own
     if must_arrive and sent.was_refused and bare.answered:
-        return Grade("fail", "it refuses the field", "history_refused", sent.verdict.evidence, [sent, bare])
+        return history_refusal(sent, "the field")
     added = _added_tokens(sent, bare)
     if added is None:
         return own if not sent.answered else Grade("skipped", "the server does not give the prompts' lengths")
@@ -57,17 +56,18 @@ def reasoning_in_history(sent: Outcome, bare: Outcome, other: SentProbe | None, 
         return Grade("skipped", "dropped from any field, as some templates do by design")
     if not must_arrive:
         return Grade("skipped", "dropped, but the server itself uses the other field")
+    # For Kimi K2 the proxy copies reasoning to the field `reasoning`.
+    is_copied = b'"reasoning":' in other.exchange.request and detect_format(sent.reply.model) is FORMATS["kimi-k2"]
     evidence = f"The same reasoning adds {added} tokens to the prompt from this field, and {kept} from the other."
-    return Grade("fail", "it does not reach the prompt", "reasoning_dropped", evidence, [sent, other])
+    return Grade(
+        "fail", "it does not reach the prompt", "reasoning_dropped", evidence, [sent, other], curable=is_copied
+    )
 
 
-def tools_in_prompt(call: Outcome, plain: SentProbe, long: Outcome) -> Grade:
+def tools_in_prompt(call: SentProbe, plain: SentProbe, long: SentProbe) -> Grade:
     """For a model that never calls: do tools make the prompt longer? `long` shows whether the lengths are real."""
-    found = grade(call)
-    if found.result != "skipped" or isinstance(call, Grade) or isinstance(long, Grade):
-        return found
-    added = _added_tokens(call, plain)
-    if added is None or added >= _FEWEST_TOKENS_OF_TOOLS or (_added_tokens(long, plain) or 0) < _FEWEST_TOKENS_OF_TOOLS:
+    found, added, copied = grade(call), _added_tokens(call, plain), _added_tokens(long, plain)
+    if found.result != "skipped" or added is None or not added < _FEWEST_TOKENS_OF_TOOLS <= (copied or 0):
         return found
     warning = (
         "Tools do not make the prompt longer, so the model seems never to see them. Give the server a chat template "
@@ -76,15 +76,7 @@ def tools_in_prompt(call: Outcome, plain: SentProbe, long: Outcome) -> Grade:
     return Grade("skipped", "the tools do not reach the prompt", warning=warning)
 
 
-def refused_turns(together: Outcome, alone: Mapping[prompts.OddTurn, Outcome]) -> Grade:
-    """Each turn was sent `alone` only if the server refused them together."""
-    if not is_refusal(together):
-        return grade(together)
-    refused = {odd: sent for odd, sent in alone.items() if is_refusal(sent)}
-    return history_refusal(next(iter(refused.values()), together), ", ".join(refused) or "their combination")
-
-
-def broken_call_in_history(sent: Outcome) -> Grade:
+def broken_call_in_history(sent: SentProbe) -> Grade:
     """vLLM 0.28.0 refuses it whatever its flags are, and it harms only an agent whose call has already failed."""
     if not is_refusal(sent):
         return grade(sent)
@@ -95,13 +87,13 @@ def broken_call_in_history(sent: Outcome) -> Grade:
     return Grade("skipped", "it is refused", evidence=grade(sent).evidence, warning=warning)
 
 
-def is_refusal(sent: Outcome) -> bool:
-    return isinstance(sent, SentProbe) and sent.was_refused and grade(sent).result == "fail"
+def is_refusal(sent: SentProbe) -> bool:
+    return sent.was_refused and grade(sent).result == "fail"
 
 
-def history_refusal(sent: Outcome, what: str) -> Grade:
+def history_refusal(sent: SentProbe, what: str) -> Grade:
     """For a refused history that differs by `what` from one that the server took, however its error is worded."""
-    return replace(grade(sent), cause="history_refused", detail=f"it refuses {what}")
+    return replace(failure(sent, f"it refuses {what}"), cause="history_refused")
 
 
 def _added_tokens(sent: SentProbe, bare: SentProbe) -> int | None:

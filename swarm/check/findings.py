@@ -1,20 +1,32 @@
-"""From grades to the lines of the result, each failure with its remedy and its reproducer."""
+"""From grades to the lines of the result, each failure with its remedy and its reproducer.
 
+A failed line's folder holds `request.json`, the reply, `repro.sh`, and `reply.md`, which shows what the model generated
+beside what arrived. Where the failure is a difference between two requests, the other one is in `control/`.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from swarm.check.lines import BURST_SIZE, LINES
-from swarm.check.probe import Grade
-from swarm.check.reproducers import save_reproducer
-from swarm.check.result import CHECK_CAUSES, CheckLine
+from swarm.check.probe import Grade, SentProbe
+from swarm.check.result import BURST_SIZE, CHECK_CAUSES, LINES, CheckLine
 from swarm.diagnose import CAUSES, Culprit, Deployment, Remedy, remedy_for
 from swarm.diagnose.remedies import filled_in
 from swarm.diagnose.vocabulary import ISOLATE_COMMAND
 from swarm.engines.parser_advice import ParserAdvice
 from swarm.importers.capture import REQUEST_FILE
+from swarm.isolate.handover import SCRIPT_FILE, Reproduction, repro_script
+from swarm.isolate.request import RawRequest
+from swarm.record.private import private_folder, write_private
+from swarm.render.attempt import as_markdown
 from swarm.wire import Endpoint
-from swarm.wire.redaction import redact_text
+from swarm.wire.documents import parse
+from swarm.wire.redaction import redact_exchange, redact_text
 
+# A fault that needs the model's help does not show every time.
+_TIMES = 12
 _ORDINARY_LINES = ("answer", "call", "two_calls", "long_arguments", "non_ascii_arguments", "native_ids")
 _MAY_PROVOKE = Remedy("No ordinary history failed, so this one may provoke the stop.", (ISOLATE_COMMAND,))
 
@@ -42,7 +54,7 @@ class Findings:
             proxy_would_cure=found.curable,
         )
         if found.result == "fail":
-            save_reproducer(out / name, found.shown_by, BURST_SIZE if name == "burst" else 1, secrets)
+            _save_reproducer(out / name, found.shown_by, BURST_SIZE if name == "burst" else 1, secrets)
             line.api, line.reproducer = found.shown_by[0].api.name, str(out / name)
             line.remedy = self._remedy(name, out / name / REQUEST_FILE)
         return line
@@ -67,3 +79,20 @@ def _usual_remedy(cause: str, deployment: Deployment) -> Remedy:
 
 def may_be_parsers(cause: str) -> bool:
     return CHECK_CAUSES[cause].culprit in (Culprit.PARSER, Culprit.UNPROVEN)
+
+
+def _save_reproducer(folder: Path, shown_by: Sequence[SentProbe], at_once: int, secrets: tuple[str, ...]) -> None:
+    """The folder is a capture, which `inspect` and `isolate` read."""
+    private_folder(folder.parent)
+    for place, sent in zip((folder, folder / "control"), shown_by, strict=False):
+        request = RawRequest(sent.api.name, parse(sent.exchange.request))
+        case = Reproduction(request=request, example=sent.judged, times=_TIMES, at_once=at_once, lab=None)
+        exchange, _ = redact_exchange(sent.exchange, sent.reply, secrets)
+        # Nothing is cut short, since half a key would not be recognised.
+        panels = "\n\n".join(as_markdown(sent.judged.attempt, sys.maxsize))
+        private_folder(place)
+        write_private(place / REQUEST_FILE, json.dumps(request.body, indent=2) + "\n")
+        write_private(place / ("response.sse" if sent.reply.streamed else "response.json"), exchange.response)
+        write_private(place / "reply.md", redact_text(panels, secrets, is_error=bool(sent.reply.error)) + "\n")
+        write_private(place / SCRIPT_FILE, repro_script(case))
+        (place / SCRIPT_FILE).chmod(0o700)

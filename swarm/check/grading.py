@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import msgspec
-
 from swarm.check import prompts
-from swarm.check.probe import CLIENT_ERRORS, Grade, Outcome, SentProbe
+from swarm.check.probe import CLIENT_ERRORS, Grade, SentProbe
 from swarm.diagnose import INFRASTRUCTURE
 from swarm.diagnose.calls import is_broken
 from swarm.diagnose.schema import fits
@@ -22,11 +20,13 @@ _MOST_CLIENTS_COPE = "Most clients cope with that."
 _DECLINED = Grade("skipped", "the model chose not to call a tool")
 
 
-def grade(sent: Outcome) -> Grade:
+def grade(sent: SentProbe) -> Grade:
     """Grade one reply. Only a healthy one can pass."""
-    if isinstance(sent, Grade):
-        return sent
+    if sent.unsent:
+        return Grade("skipped", sent.unsent)
     verdict = sent.verdict
+    if verdict.cause == "context_full":
+        return Grade("skipped", "it does not fit the model's context", evidence=verdict.evidence)
     if verdict.symptom in INFRASTRUCTURE:
         return _grade_error(sent)
     choice, reply = sent.probe.options.tool_choice, sent.reply
@@ -34,17 +34,14 @@ def grade(sent: Outcome) -> Grade:
         return _ignored(sent, "a call came")
     if excuse := _excuse(sent):
         return Grade("skipped", excuse)
-    if (
-        choice == "required"
-        and (verdict.symptom, verdict.cause) == ("lost_call", "unknown")
-        and not reply.promises_call
-    ):
+    is_unforced = choice == "required" and not reply.promises_call
+    if is_unforced and (verdict.symptom, verdict.cause) == ("lost_call", "unknown"):
         return sent.probe.expect(sent)
     if verdict.symptom == "ok":
         return _grade_quirks(sent) or sent.probe.expect(sent)
     if verdict.symptom == "malformed_reply" and reply.shape_faults == [ShapeFault.CHANGED_FINAL_ID]:
         return Grade("skipped", "a call's id changes at the end", warning=f"{verdict.evidence} {_MOST_CLIENTS_COPE}")
-    return _failure(sent, verdict.symptom)
+    return failure(sent, verdict.symptom)
 
 
 def combine(grades: Sequence[Grade]) -> Grade:
@@ -75,18 +72,16 @@ def _grade_error(sent: SentProbe) -> Grade:
     reply, status, said = sent.reply, sent.exchange.status, sent.verdict.evidence
     if status in THROTTLED:
         return Grade("skipped", f"the server limits requests (HTTP {status})", evidence=said)
-    if sent.verdict.cause == "context_full":
-        return Grade("skipped", "it does not fit the model's context", evidence=said)
     stalled = (reply.reasoning or reply.text or reply.calls) and not sent.was_slow
     if sent.exchange.timed_out and (sent.probe.may_pause or not stalled):
         return Grade("skipped", "no reply in time; raise --timeout", evidence=said)
     # Some servers sign a turn, and want the signature back. A made-up history has none.
     if status in sent.probe.may_refuse or (status in CLIENT_ERRORS and "signature" in said):
         return Grade("skipped", f"the server does not take it (HTTP {status})", evidence=said)
-    return _failure(sent, sent.verdict.symptom if status in (None, 200) else f"HTTP {status}")
+    return failure(sent, sent.verdict.symptom if status in (None, 200) else f"HTTP {status}")
 
 
-def _failure(sent: SentProbe, detail: str) -> Grade:
+def failure(sent: SentProbe, detail: str) -> Grade:
     verdict = sent.verdict
     return Grade("fail", detail, verdict.cause, verdict.evidence, [sent], curable=would_cure(verdict))
 
@@ -98,8 +93,6 @@ def _excuse(sent: SentProbe) -> str | None:
         return "the server's content filter withheld the reply"
     if verdict.cause == "length":
         return "the reply hit the token limit; raise --max-tokens"
-    if verdict.cause == "context_full":
-        return "it does not fit the model's context"
     is_spoiled = sent.probe.options.tool_choice == "none" and verdict.symptom != "ok"
     if is_spoiled and calls_in(sent.judged.attempt.generated or reply.text):
         return "the model wrote a call all the same"
@@ -108,10 +101,6 @@ def _excuse(sent: SentProbe) -> str | None:
     if (verdict.symptom, verdict.cause) == ("broken_call", "unknown") and not any(map(is_broken, reply.calls)):
         return "a call did not fit its tool, which may be the model's doing"
     return None
-
-
-def any_reply(sent: SentProbe) -> Grade:
-    return PASSED
 
 
 def an_answer(sent: SentProbe) -> Grade:
@@ -152,18 +141,13 @@ def a_copy(text: str, is_hard_enough: Callable[[str], bool]) -> Callable[[SentPr
 
 
 def no_thinking(sent: SentProbe) -> Grade:
-    return (
-        Grade("skipped", "the model thought anyway; it may have no switch") if sent.reply.reasoning.strip() else PASSED
-    )
+    thought = sent.reply.reasoning.strip()
+    return Grade("skipped", "the model thought anyway; it may have no switch") if thought else PASSED
 
 
 def fitting_json(sent: SentProbe) -> Grade:
-    try:
-        if fits(msgspec.json.decode(sent.reply.text), prompts.SUM_SCHEMA):
-            return PASSED
-    except (ValueError, RecursionError):
-        pass
-    return _ignored(sent, "the answer does not fit the schema")
+    is_fitting = fits(parse_arguments(sent.reply.text), prompts.SUM_SCHEMA)
+    return PASSED if is_fitting else _ignored(sent, "the answer does not fit the schema")
 
 
 def a_forced_call(sent: SentProbe) -> Grade:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from replay_formats import Conversation, Ids, RequestOptions
 from swarm.check.prompts import TOOLS
@@ -37,7 +36,7 @@ class PlannedProbe:
     """A request, for any API and model."""
 
     conversation: Conversation
-    expect: Callable[["SentProbe"], Grade]
+    expect: Callable[["SentProbe"], Grade] = lambda sent: Grade("pass")
     """Grades a healthy reply: did it do what the probe is there to try?"""
     options: RequestOptions = field(default_factory=lambda: RequestOptions(model=None, tools=TOOLS))
     ids: Ids = "received"
@@ -55,7 +54,9 @@ class SentProbe:
     api: AgentApi
     exchange: Exchange
     judged: JudgedAttempt
-    was_slow: bool
+    unsent: str = ""
+    """Why the request did not go out after all. Its exchange is then empty."""
+    was_slow: bool = False
     """It took as long as we let any reply take, so it did not end by falling silent."""
     written: Generation | None = None
     """What the reply's own raw tokens hold, if a known format reads as many calls in them as arrived."""
@@ -79,7 +80,3 @@ class SentProbe:
         body, signature = self.exchange.response, self.api.signature
         is_own = signature is None or (bool(signature.search(body)) and api_of_reply(body) is self.api)
         return self.exchange.status == 200 and is_own
-
-
-Outcome: TypeAlias = SentProbe | Grade
-"""A probe that was sent, or why it was not."""

@@ -11,17 +11,18 @@ from replay_formats import ReplayFormat, RequestOptions
 from replay_formats.conversation import ReasoningField
 from swarm.check import prompts
 from swarm.check.budget import MAX_REQUESTS, MeteredClient, RequestsSpent
-from swarm.check.grading import THROTTLED, any_reply
-from swarm.check.probe import Grade, Outcome, PlannedProbe, SentProbe
+from swarm.check.grading import THROTTLED
+from swarm.check.probe import PlannedProbe, SentProbe
 from swarm.diagnose import JudgedAttempt, judge_attempt
 from swarm.formats import FORMATS, Format, FormatRefused, reader_of
 from swarm.formats.detection import detect_format
 from swarm.formats.server import learn_from_server
 from swarm.session.examiner import Examiner, new_attempt
+from swarm.wire import Exchange
 from swarm.wire.apis import AgentApi
 from swarm.wire.documents import Json, encode
 
-_OPENING = PlannedProbe(prompts.plain_question(), any_reply, RequestOptions(model=None))
+PLAIN_QUESTION = PlannedProbe(prompts.QUESTION, options=RequestOptions(model=None))
 _OPENING_TRIES = 3
 _LONGEST_WAIT_SECONDS = 10
 _SILENCES_TO_GIVE_UP = 3
@@ -44,7 +45,7 @@ class Prober:
         """Ask a plain question until `api` answers it, or clearly will not. Gives the tries that count."""
         tries = []
         for _ in range(_OPENING_TRIES):
-            sent = await self._send(api, _OPENING)
+            sent = await self._send(api, PLAIN_QUESTION)
             if self._adapt(api, sent):
                 self.sent.remove(sent)
                 continue
@@ -55,18 +56,14 @@ class Prober:
             await asyncio.sleep(min(sent.exchange.retry_after or 0, _LONGEST_WAIT_SECONDS))
         return tries or [sent]
 
-    async def send(self, api: AgentApi, probe: PlannedProbe) -> Outcome:
-        """Gives the reason in place of a probe that was not sent."""
-        latest = self.sent[-_SILENCES_TO_GIVE_UP:]
-        if (
-            len([sent for sent in latest if sent.exchange.timed_out or not sent.exchange.status])
-            == _SILENCES_TO_GIVE_UP
-        ):
-            return Grade("skipped", "the server had stopped answering")
+    async def send(self, api: AgentApi, probe: PlannedProbe) -> SentProbe:
+        latest = [sent.exchange for sent in self.sent[-_SILENCES_TO_GIVE_UP:]]
+        if len(latest) == _SILENCES_TO_GIVE_UP and all(each.timed_out or not each.status for each in latest):
+            return _unsent(probe, api, "the server had stopped answering")
         try:
             return await self._send(api, probe)
         except RequestsSpent:
-            return Grade("skipped", f"the {MAX_REQUESTS} requests were spent")
+            return _unsent(probe, api, f"the {MAX_REQUESTS} requests were spent")
 
     def body(self, api: AgentApi, probe: PlannedProbe) -> Json:
         body = api.build_body(probe.conversation, ReplayFormat(ids=probe.ids), replace(probe.options, model=self.model))
@@ -135,10 +132,8 @@ class Prober:
 
     async def _send(self, api: AgentApi, probe: PlannedProbe) -> SentProbe:
         exchange = (await self.examiner.send(api.name, encode(self.body(api, probe)), model=self.model)).result()
-        attempt = new_attempt(exchange)
         was_slow = exchange.ended - exchange.started >= self.client.longest_reply
-        sent = SentProbe(probe, api, exchange, JudgedAttempt(attempt, judge_attempt(attempt)), was_slow)
-        self.sent.append(sent)
+        self.sent.append(sent := SentProbe(probe, api, exchange, _judged(exchange), was_slow=was_slow))
         self.on_reply(self.client.requests)
         return sent
 
@@ -157,3 +152,13 @@ class Prober:
     async def _examine(self, sent: SentProbe) -> None:
         with suppress(RequestsSpent):
             sent.judged = await self.examiner.judge(sent.judged.attempt, sent.exchange)
+
+
+def _judged(exchange: Exchange) -> JudgedAttempt:
+    attempt = new_attempt(exchange)
+    return JudgedAttempt(attempt, judge_attempt(attempt))
+
+
+def _unsent(probe: PlannedProbe, api: AgentApi, reason: str) -> SentProbe:
+    exchange = Exchange(api=api.name, request=b"", fault=reason)
+    return SentProbe(probe, api, exchange, _judged(exchange), unsent=reason)

@@ -57,27 +57,21 @@ class OddTurn(StrEnum):
     USER_AFTER_RESULT = "a user turn after a tool result"
 
 
-def plain_question() -> Conversation:
-    return _asking("What is 17 plus 25? Answer in one short sentence.")
+def _asking(task: str) -> Conversation:
+    return [SystemMessage(_SYSTEM), UserMessage(task)]
 
 
-def question_for_json() -> Conversation:
-    return _asking('What is 17 plus 25? Answer with a JSON object that has the key "sum".')
-
-
-def remark() -> Conversation:
-    """It needs no tool, so a call shows that the server forced one."""
-    return _asking("Good morning! There is no task yet.")
+QUESTION = _asking("What is 17 plus 25? Answer in one short sentence.")
+QUESTION_FOR_JSON = _asking('What is 17 plus 25? Answer with a JSON object that has the key "sum".')
+REMARK = _asking("Good morning! There is no task yet.")
+"""It needs no tool, so a call shows that the server forced one."""
+ANNOUNCED_CALL = _asking(f"Say in one sentence what you will do, and then call {READ} on notes/first.txt.")
+"""The reply has a text, even if the server withholds its call."""
 
 
 def reading(*paths: str) -> Conversation:
     together = " Make both calls at once, in this turn." if len(paths) > 1 else ""
     return _asking(f"Call {READ} on {' and on '.join(paths)}.{together}")
-
-
-def announcing(path: str) -> Conversation:
-    """The reply has a text, even if the server withholds its call."""
-    return _asking(f"Say in one sentence what you will do, and then call {READ} on {path}.")
 
 
 def writing(content: str) -> Conversation:
@@ -147,7 +141,3 @@ def after_broken_call(call_id: str, field: ReasoningField | None) -> Conversatio
         AssistantTurn(reasoning=field and _THOUGHT, field=field or "reasoning", calls=(call,)),
         ToolResult(call_id, f"The arguments are not valid JSON. Call {READ} on {_FIRST_NOTE} again."),
     ]
-
-
-def _asking(task: str) -> Conversation:
-    return [SystemMessage(_SYSTEM), UserMessage(task)]

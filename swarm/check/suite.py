@@ -1,9 +1,10 @@
 """Which probes are sent, and in what order. Later ones are shaped by what the first replies showed."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -12,21 +13,18 @@ from replay_formats import Conversation, Ids, RequestOptions
 from replay_formats.conversation import ReasoningField
 from swarm.check import comparisons, grading, prompts
 from swarm.check.grading import combine, grade
-from swarm.check.lines import LINES
-from swarm.check.probe import ANY_ERROR, CLIENT_ERRORS, Grade, Outcome, PlannedProbe, SentProbe
-from swarm.check.prober import Prober
+from swarm.check.probe import ANY_ERROR, CLIENT_ERRORS, Grade, PlannedProbe, SentProbe
+from swarm.check.prober import PLAIN_QUESTION, Prober
 from swarm.check.prompts import OddTurn
+from swarm.check.result import LINES
 from swarm.record.types import LAB_MODEL_PREFIX
-from swarm.wire.apis import AGENT_APIS, MESSAGES, AgentApi
+from swarm.wire.apis import MESSAGES, AgentApi
 
 _AT_ONCE = 4
 _FIELDS: tuple[ReasoningField, ...] = ("reasoning", "reasoning_content")
 # Templates name their switch either way, and ignore the other name.
 _THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
-_NO_THINKING = Grade("skipped", "the model does not show its thinking")
-_NO_CALLS = Grade("skipped", "no call arrived in any other probe")
-_NO_TOOLS = Grade("skipped", "the server refuses tools")
-_NO_FOLLOW_UP = Grade("skipped", "the server took no follow-up at all")
+_NO_THINKING = "the model does not show its thinking"
 _ID_REWRITES: dict[str, Ids] = {"sanitised_ids": "sanitised", "foreign_ids": "random"}
 _TWO_CALLS = PlannedProbe(prompts.reading("notes/first.txt", "notes/second.txt"), grading.two_calls)
 
@@ -38,8 +36,8 @@ class Suite:
     prober: Prober
     api: AgentApi
     lines: dict[str, Callable[[], Grade]] = field(default_factory=dict)
-    burst: list[Outcome] = field(default_factory=list)
-    _outcomes: dict[str, list[Outcome]] = field(default_factory=dict)
+    burst: list[SentProbe] = field(default_factory=list)
+    _outcomes: dict[str, list[SentProbe]] = field(default_factory=dict)
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
     _takes_tools: bool = True
 
@@ -47,9 +45,9 @@ class Suite:
         """All but the burst."""
         self._line("answer", [*opening])
         (call,) = await self._try("call", PlannedProbe(prompts.reading("notes/first.txt"), grading.a_call))
-        if isinstance(call, SentProbe) and _refuses_tools(call):
+        if _refuses_tools(call):
             self._takes_tools = False
-            self.lines = {name: lambda: _NO_TOOLS for name in LINES if name != f"{self.api.name}_api"} | self.lines
+            self._skip(LINES.keys() - {"answer", f"{self.api.name}_api"}, "the server refuses tools")
             self.lines["call"] = lambda: replace(grade(call), cause="tools_refused")
             await self._try_without_tools()
             return
@@ -64,13 +62,11 @@ class Suite:
         if not self.prober.calls_arrive:
             (long,) = self._outcomes["long_arguments"]
             self.lines["call"] = partial(comparisons.tools_in_prompt, call, opening[-1], long)
-        pairs = [(streamed, unary)]
-        twins = (self._outcomes["non_ascii_arguments"][0], self._outcomes["native_ids"][-1])
-        sent = [each for each in twins if isinstance(each, SentProbe) and not each.was_refused]
-        pairs += zip(sent, await asyncio.gather(*(self._send(_unary(each.probe)) for each in sent)), strict=True)
-        self.lines["streamed_against_unary"] = lambda: combine(
-            [comparisons.streamed_against_unary(*pair) for pair in pairs]
-        )
+        others = (self._outcomes["non_ascii_arguments"][0], self._outcomes["native_ids"][-1])
+        firsts = [each for each in others if not each.was_refused]
+        seconds = await asyncio.gather(*(self._send(_unary(each.probe)) for each in firsts))
+        pairs = [(streamed, unary), *zip(firsts, seconds, strict=True)]
+        self.lines["streamed_against_unary"] = lambda: combine([*starmap(comparisons.streamed_against_unary, pairs)])
 
     async def run_burst(self, size: int) -> None:
         """Agents whose history has every flaw that real clients give it, as far as the server took those."""
@@ -85,38 +81,30 @@ class Suite:
         )
         ids: Ids = "sanitised" if self._took("sanitised_ids") else "received"
         probes = [
-            PlannedProbe(history(run=run), grading.any_reply, ids=ids)
+            PlannedProbe(history(run=run), ids=ids)
             if self._took("native_ids")
-            else PlannedProbe(prompts.reading(f"notes/part-{run}.txt"), grading.any_reply)
+            else PlannedProbe(prompts.reading(f"notes/part-{run}.txt"))
             for run in range(20 + len(self.burst), 20 + len(self.burst) + size)
         ]
         self.burst += await asyncio.gather(*(self.prober.send(self.api, probe) for probe in probes))
         self._line("burst", self.burst)
 
-    async def try_other_apis(self) -> None:
-        for api in AGENT_APIS.values():
-            if api is not self.api:
-                self.lines[f"{api.name}_api"] = await self._try_other(api)
-
-    async def _try_other(self, api: AgentApi) -> Callable[[], Grade]:
+    async def try_other_api(self, api: AgentApi) -> None:
         """Two calls, streamed and unary, and a follow-up."""
-        if not self._takes_tools:
-            first = await self.prober.send(api, PlannedProbe(prompts.plain_question(), grading.any_reply, _options()))
-        else:
-            first = await self.prober.send(api, _TWO_CALLS)
-        if isinstance(first, Grade) or not first.answered:
-            return lambda: _missing(first)
-        outcomes: list[Outcome] = [first]
+        name, send = f"{api.name}_api", partial(self.prober.send, api)
+        sent = [await send(_TWO_CALLS if self._takes_tools else PLAIN_QUESTION)]
+        if not sent[0].answered:
+            self.lines[name] = partial(_missing, sent[0])
+            return
         if self._takes_tools:
-            outcomes.append(await self.prober.send(api, _unary(_TWO_CALLS)))
+            sent.append(await send(_unary(_TWO_CALLS)))
             # A server may know its own reasoning from ours, and want none that it did not write.
             for carrier in dict.fromkeys([self.prober.reasoning_field(api), None]):
-                history = prompts.trail(self.prober.native_id(api), carrier)
-                follow_up = await self.prober.send(api, PlannedProbe(history, grading.a_call))
-                if isinstance(follow_up, Grade) or not follow_up.was_refused:
+                follow_up = await send(PlannedProbe(prompts.trail(self.prober.native_id(api), carrier), grading.a_call))
+                if not follow_up.was_refused:
                     break
-            outcomes.append(follow_up)
-        return lambda: combine([grade(each) for each in outcomes])
+            sent.append(follow_up)
+        self._line(name, sent)
 
     async def _try_arguments(self) -> None:
         text = prompts.long_text()
@@ -131,7 +119,7 @@ class Suite:
         ending = PlannedProbe(self._trail(ends=True), grading.an_answer)
         first, _ = await self._try("native_ids", PlannedProbe(self._trail(run=1), grading.a_call), ending)
         if not self._took("native_ids"):
-            self.lines |= dict.fromkeys((*_ID_REWRITES, "broken_call"), lambda: _NO_FOLLOW_UP)
+            self._skip([*_ID_REWRITES, "broken_call"], "the server took no follow-up at all")
             await asyncio.gather(self._explain_refusal(first), self._try_odd_turns())
             return
         await asyncio.gather(
@@ -145,13 +133,13 @@ class Suite:
 
     async def _try_broken_call(self) -> None:
         if self.api is MESSAGES:
-            self.lines["broken_call"] = lambda: Grade("skipped", "this API cannot carry one")
+            self._skip(["broken_call"], "this API cannot carry one")
             return
         history = prompts.after_broken_call(self.prober.native_id(self.api), self.prober.reasoning_field(self.api))
-        sent = await self._send(PlannedProbe(history, grading.any_reply))
+        sent = await self._send(PlannedProbe(history))
         self.lines["broken_call"] = partial(comparisons.broken_call_in_history, sent)
 
-    async def _explain_refusal(self, follow_up: Outcome) -> None:
+    async def _explain_refusal(self, follow_up: SentProbe) -> None:
         """Find the part of an ordinary follow-up without which the server takes it."""
         if not comparisons.is_refusal(follow_up):
             return
@@ -159,8 +147,7 @@ class Suite:
         if self.prober.reasoning_field(self.api):
             without["its own reasoning field"] = prompts.trail(self.prober.native_id(self.api), None)
         for part, history in without.items():
-            control = await self._send(PlannedProbe(history, grading.any_reply))
-            if isinstance(control, SentProbe) and control.answered:
+            if (await self._send(PlannedProbe(history))).answered:
                 self.lines["native_ids"] = partial(comparisons.history_refusal, follow_up, part)
                 return
 
@@ -172,23 +159,25 @@ class Suite:
             odd_turns.remove(OddTurn.USER_AFTER_RESULT)
         call_id, carrier = self.prober.native_id(self.api), self.prober.reasoning_field(self.api)
 
-        async def send(*chosen: OddTurn) -> Outcome:
-            return await self._send(PlannedProbe(prompts.with_odd_turns(chosen, call_id, carrier), grading.any_reply))
+        async def send(*chosen: OddTurn) -> SentProbe:
+            return await self._send(PlannedProbe(prompts.with_odd_turns(chosen, call_id, carrier)))
 
-        together = await send(*odd_turns)
-        alone = {odd: await send(odd) for odd in odd_turns} if comparisons.is_refusal(together) else {}
-        self.lines["order_of_roles"] = partial(comparisons.refused_turns, together, alone)
+        self._line("order_of_roles", [together := await send(*odd_turns)])
+        if comparisons.is_refusal(together):
+            refused = {odd: alone for odd in odd_turns if comparisons.is_refusal(alone := await send(odd))}
+            example, what = next(iter(refused.values()), together), ", ".join(refused) or "their combination"
+            self.lines["order_of_roles"] = partial(comparisons.history_refusal, example, what)
 
     async def _try_reasoning(self) -> None:
         own = self.prober.reasoning_field(self.api)
         if own is None:
-            self.lines |= dict.fromkeys(("failed_turn", "missing_reasoning", *_FIELDS), lambda: _NO_THINKING)
+            self._skip(["failed_turn", "missing_reasoning", *_FIELDS], _NO_THINKING)
             return
         native = self.prober.native_id(self.api)
 
         def probe(carrier: ReasoningField | None, run: int, *, failed_turn: bool = False) -> PlannedProbe:
             history = prompts.trail(native, carrier, run=run, failed_turn=failed_turn)
-            return PlannedProbe(history, grading.any_reply, may_refuse=ANY_ERROR)
+            return PlannedProbe(history, may_refuse=ANY_ERROR)
 
         has_two_fields = len({repr(self.prober.body(self.api, probe(name, 0))) for name in _FIELDS}) > 1
         names = _FIELDS if has_two_fields else _FIELDS[:1]
@@ -197,34 +186,31 @@ class Suite:
             self._try("missing_reasoning", probe(None, 5)),
             asyncio.gather(*(self._send(probe(name, run)) for run, name in enumerate(names, 6))),
         )
-        self.lines[_FIELDS[1]] = lambda: Grade("skipped", "this API has no such field")
+        self._skip(_FIELDS[1:], "this API has no such field")
         for name, sent in zip(names, carried, strict=True):
-            other = next((each for each in carried if each is not sent and isinstance(each, SentProbe)), None)
+            other = next((each for each in carried if each is not sent), None)
             # Many clients send `reasoning_content` whatever they received. `reasoning` is only ever echoed.
             must_arrive = name in (own, "reasoning_content")
             self.lines[name] = partial(comparisons.reasoning_in_history, sent, bare, other, must_arrive=must_arrive)
 
     async def _try_without_tools(self) -> None:
-        off = PlannedProbe(
-            prompts.plain_question(), grading.no_thinking, _options(extra=_THINKING_OFF), may_refuse=ANY_ERROR
-        )
+        options = _options(extra=_THINKING_OFF)
+        off = PlannedProbe(prompts.QUESTION, grading.no_thinking, options, may_refuse=ANY_ERROR)
         options = _options(response_schema=prompts.SUM_SCHEMA)
-        schema = PlannedProbe(prompts.question_for_json(), grading.fitting_json, options, may_refuse=CLIENT_ERRORS)
+        schema = PlannedProbe(prompts.QUESTION_FOR_JSON, grading.fitting_json, options, may_refuse=CLIENT_ERRORS)
         if self.prober.reasoning_field(self.api):
             await self._try("thinking_off", off, _unary(off))
         else:
-            self.lines["thinking_off"] = lambda: _NO_THINKING
+            self._skip(["thinking_off"], _NO_THINKING)
         await self._try_grammar("schema", schema, _unary(schema))
 
     async def _try_tool_choice(self) -> None:
         if not self.prober.calls_arrive:
-            self.lines |= dict.fromkeys(("tool_choice_none", "tool_choice_required"), lambda: _NO_CALLS)
+            self._skip(["tool_choice_none", "tool_choice_required"], "no call arrived in any other probe")
             return
         none, required = (_options(tools=prompts.TOOLS, tool_choice=choice) for choice in ("none", "required"))
-        forced = PlannedProbe(prompts.remark(), grading.a_forced_call, required, may_refuse=CLIENT_ERRORS)
-        forbidden = PlannedProbe(
-            prompts.announcing("notes/first.txt"), grading.any_reply, none, may_refuse=CLIENT_ERRORS
-        )
+        forced = PlannedProbe(prompts.REMARK, grading.a_forced_call, required, may_refuse=CLIENT_ERRORS)
+        forbidden = PlannedProbe(prompts.ANNOUNCED_CALL, options=none, may_refuse=CLIENT_ERRORS)
         await asyncio.gather(
             self._try("tool_choice_none", forbidden), self._try_grammar("tool_choice_required", forced, _unary(forced))
         )
@@ -245,25 +231,28 @@ class Suite:
 
         self.lines[name] = allowing_for_the_model
 
-    async def _try(self, name: str, *probes: PlannedProbe) -> list[Outcome]:
+    async def _try(self, name: str, *probes: PlannedProbe) -> list[SentProbe]:
         outcomes = list(await asyncio.gather(*map(self._send, probes)))
         self._line(name, outcomes)
         return outcomes
 
-    async def _send(self, probe: PlannedProbe) -> Outcome:
+    async def _send(self, probe: PlannedProbe) -> SentProbe:
         async with self._turns:
             return await self.prober.send(self.api, probe)
 
-    def _line(self, name: str, outcomes: list[Outcome]) -> None:
+    def _line(self, name: str, outcomes: list[SentProbe]) -> None:
         self._outcomes[name] = outcomes
         self.lines[name] = lambda: combine([grade(each) for each in outcomes])
+
+    def _skip(self, names: Iterable[str], reason: str) -> None:
+        self.lines |= dict.fromkeys(names, partial(Grade, "skipped", reason))
 
     def _trail(self, **options: Any) -> Conversation:
         """With the server's own id and reasoning field."""
         return prompts.trail(self.prober.native_id(self.api), self.prober.reasoning_field(self.api), **options)
 
     def _took(self, name: str) -> bool:
-        return any(isinstance(each, SentProbe) and each.answered for each in self._outcomes.get(name, ()))
+        return any(each.answered for each in self._outcomes.get(name, ()))
 
 
 def _options(**given: Any) -> RequestOptions:
@@ -279,9 +268,7 @@ def _refuses_tools(call: SentProbe) -> bool:
     return comparisons.is_refusal(call) and (call.exchange.status != 500 or "tools" in call.verdict.evidence)
 
 
-def _missing(outcome: Outcome) -> Grade:
-    if isinstance(outcome, Grade):
-        return outcome
-    status = outcome.exchange.status
+def _missing(sent: SentProbe) -> Grade:
+    status = sent.exchange.status
     detail = "not served" if status in (200, 404, 405, 501) else f"no answer (HTTP {status})" if status else "no answer"
-    return Grade("skipped", detail, evidence=outcome.verdict.evidence)
+    return Grade("skipped", sent.unsent or detail, evidence=sent.verdict.evidence)

@@ -9,8 +9,6 @@ from rich.text import Text
 from swarm.check import wording
 from swarm.check.result import CHECK_CAUSES, CheckLine, ServerCheck
 from swarm.cli.terminal import show
-from swarm.diagnose import Deployment, Remedy
-from swarm.diagnose.remedies import filled_in
 from swarm.diagnose.vocabulary import PROXY_COMMAND
 from swarm.flags import command_line
 from swarm.isolate.handover import SCRIPT_FILE
@@ -33,10 +31,9 @@ def show_check(check: ServerCheck, endpoint: Endpoint) -> None:
         rest = f"  {line.title:{title_width}}  {wording.outcome(line)}".rstrip()
         show(Text.assemble(result, rest))
     show()
-    (proxy,) = filled_in(Remedy("", (PROXY_COMMAND,)), Deployment(endpoint=str(endpoint))).commands
+    proxy = PROXY_COMMAND.replace("URL", command_line([str(endpoint)]))
     if cures := wording.cures(check):
-        show(f"{cures} Start it, and check it too:", style="bold")
-        show(f"  {proxy}\n")
+        show(f"{cures} Start it, and check it too:\n  {proxy}\n", style="bold")
     for failed in wording.by_remedy(check):
         _show_failure(failed, endpoint, already_shown=proxy if cures else None)
     show(wording.headline(check), style="bold red" if check.failures else "bold green")

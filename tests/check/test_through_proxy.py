@@ -83,6 +83,14 @@ async def test_a_refused_broken_call(served, compare):
     assert [any(line.warning for line in result.checks) for result in await compare()] == [True, False]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("reads", "is_cured"), [("reasoning", True), ("reasoning_content", False)])
+async def test_a_reasoning_field_that_is_dropped(served, compare, reads, is_cured):
+    served.reads = {reads}
+    direct, cured = await compare()
+    assert ([line.proxy_would_cure for line in direct.failures], cured.failures == []) == ([is_cured], is_cured)
+
+
 def lose_second_call(body, output):
     del output.calls[1:]
 
