@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import secrets
+import time
 from collections.abc import Iterator
 
 import aiohttp
@@ -58,3 +59,16 @@ async def send_all(url: str, streams: int, numbers: range) -> None:
     async with aiohttp.ClientSession(connector=connector, timeout=timeout, headers=headers) as session:
         left = iter(numbers)
         await asyncio.gather(*(stream(session, left) for _ in range(streams)))
+
+
+async def first_token_seconds(url: str, requests: int) -> list[float]:
+    body, waits = template(), []
+    async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as session:
+        for _ in range(requests):
+            started, received = time.perf_counter(), b""
+            async with session.post(f"{url}/v1/chat/completions", data=body) as reply:
+                while b'"reasoning"' not in received:
+                    received += await reply.content.readany()
+                waits.append(time.perf_counter() - started)
+                await reply.read()
+    return waits
