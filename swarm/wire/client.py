@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from ssl import SSLContext
 from types import TracebackType
 from typing import Self
 from urllib.parse import urlsplit
@@ -29,10 +30,10 @@ def is_turned_away(exchange: Exchange) -> bool:
 class Client:
     """An HTTP client for one endpoint. Use it with `async with`."""
 
-    def __init__(self, endpoint: Endpoint, timeout: float = 600.0) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float = 600.0, *, tls: SSLContext | None = None) -> None:
         """`timeout` is the longest silence, in seconds, before a reply counts as stalled."""
         self.endpoint = endpoint
-        self._timeout = timeout
+        self._timeout, self._tls = timeout, tls
         self._secrets = endpoint.secrets
         self._headers: dict[str, str] = {}
         self.was_turned_away = False
@@ -41,7 +42,7 @@ class Client:
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=self._tls or True),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             # In the proxy, one client's cookie would go out with the queries for another.
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -67,7 +68,7 @@ class Client:
 
     def like(self, endpoint: Endpoint) -> Self:
         """A client with the same timeout for another endpoint."""
-        return type(self)(endpoint, self._timeout)
+        return type(self)(endpoint, self._timeout, tls=self._tls)
 
     async def send(self, api: Api, body: bytes) -> Exchange:
         """Make one attempt. A failure of the network or the server is in the result, never raised."""
