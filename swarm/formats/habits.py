@@ -29,6 +29,7 @@ _HABITS = {
     "<|open|>": ParserHabits(section_ends_thinking=True, drops_text_after_call=True),
     "</parameter>": ParserHabits(drops_text_after_call=True, forgives_open_argument=True),
     "</arg_value>": ParserHabits(drops_text_after_call=True, forgives_open_argument=True),
+    "<|tool_call>": ParserHabits(drops_text_after_call=True),
     "[THINK]": ParserHabits(reads_think_tags=True),
     "<tool_call>": ParserHabits(drops_text_after_call=True),
 }

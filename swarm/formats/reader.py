@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import takewhile
 
 from swarm.formats.format import Format, PromptState
 from swarm.formats.generation import Generation, RawCall
@@ -83,7 +84,7 @@ class OutputReader:
         """Whether the output or the prompt proves that thinking was open. Else `read` goes by the family's habit."""
         return bool(
             self._think_open.match(output, skip_space(output, 0))
-            or (self._close_proves_thinking and self._think_close.search(output))
+            or self._closes_thinking(output)
             or (prompt_tail and self.prompt_state(prompt_tail) == "opens")
         )
 
@@ -120,7 +121,7 @@ class OutputReader:
         state = self.prompt_state(prompt_tail) if prompt_tail and thinking.open.strip() else None
         if state in ("opens", "closes"):
             return state == "opens"
-        if self._close_proves_thinking and self._think_close.search(output):
+        if self._closes_thinking(output):
             return True
         # A text that is closed but was never opened was opened by the prompt.
         orphan = self._text_close.search(output) and not self._text_open.search(output)
@@ -132,24 +133,31 @@ class OutputReader:
         close = self._think_close.search(output, 0, limit)
         if text := self._text_open.search(output, 0, close.start() if close else limit):
             return output[: text.start()], True, output[text.start() :]
-        if close and not self._call_ends_thinking(output[:limit], *close.span()):
+        if close and not self._call_ends_thinking(output[:limit], close):
             return output[: close.start()], True, output[close.end() :]
         call = next(self._scanner.scan(output), None)
         start = call.start if call else len(output)
         return self._framing.sub("", output[:start]), False, output[start:]
 
-    def _call_ends_thinking(self, output: str, close_start: int, close_end: int) -> bool:
+    def _closes_thinking(self, output: str) -> bool:
+        close = self._think_close.search(output) if self._close_proves_thinking else None
+        return close is not None and not self._is_in_a_value(output, close)
+
+    def _call_ends_thinking(self, output: str, close: re.Match[str]) -> bool:
         """A call before the close is a draft, and so part of the thinking, unless nothing follows or it quotes it."""
-        if not self._scanner.opener.search(output, 0, close_start):
-            return False
-        nothing_follows = not output[close_end:].strip()
-        for start, end, call in self._scanner.scan(output):
-            if start >= close_start:
-                break
-            quotes_it = end >= close_end and not self._scanner.opener.search(output, close_end, end)
-            if call and call.closed and (quotes_it or nothing_follows):
-                return True
-        return False
+        nothing_follows = not output[close.end() :].strip()
+        return (nothing_follows and bool(self._call_ends(output, close))) or self._is_in_a_value(output, close)
+
+    def _is_in_a_value(self, output: str, close: re.Match[str]) -> bool:
+        ends = [end for end in self._call_ends(output, close) if end >= close.end()]
+        return any(not self._scanner.opener.search(output, close.end(), end) for end in ends)
+
+    def _call_ends(self, output: str, close: re.Match[str]) -> list[int]:
+        """Where the closed calls end that begin before the thinking's close."""
+        if not self._scanner.opener.search(output, 0, close.start()):
+            return []
+        begun = takewhile(lambda stretch: stretch.start < close.start(), self._scanner.scan(output))
+        return [end for _, end, call in begun if call and call.closed]
 
 
 @lru_cache(maxsize=256)

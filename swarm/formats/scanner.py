@@ -55,7 +55,8 @@ class CallScanner:
             if (anywhere or form.section_open.strip(" \n[")) and not has_markup(form.section_open + form.head)
         ]
         self.section = any_of(sections)
-        self.opener = any_of([*sections, *heads, *first_cues, *worded])
+        opening_cues = [cue for cue in first_cues if cue not in " ".join(closers)]
+        self.opener = any_of([*sections, *heads, *opening_cues, *worded])
         self._trigger = any_of([*sections, *heads, *cues, *worded])
         self._cue = any_of(cues)
         self._boundary = any_of([*sections, *heads, *first_cues, *worded, *closers])

@@ -1,5 +1,6 @@
 """Output that no template would render, and output of the wrong family."""
 
+import json
 import pickle
 
 import pytest
@@ -172,3 +173,12 @@ def test_a_format_that_knows_no_call_still_reads_a_tagged_one():
     read = reader.read(f"Now.<|tool_call|>{call}<e>")
     assert (read.text, [each.name for each in read.calls]) == ("Now.", ["Read"])
     assert reader.read(f"{call} or `<|tool_call|>{call}`<e>").calls == ()
+
+
+@pytest.mark.parametrize("name", ["gemma4", "mistral", "deepseek-v3.1", "minimax-m3"])
+def test_a_think_marker_in_a_value_shows_no_thinking(name):
+    call = RawCall(name="Write", arguments=json.dumps({"text": f"End with {FORMATS[name].thinking.close.strip()}."}))
+    reader, output = reader_of(FORMATS[name]), turn(name, reasoning="", calls=[call])
+    read = reader.read(output)
+    assert (read.closed_thinking, [each.arguments for each in read.calls]) == (True, [call.arguments])
+    assert not reader.shows_thinking(output)
