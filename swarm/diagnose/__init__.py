@@ -19,7 +19,6 @@ from swarm.diagnose.vocabulary import (
     Symptom,
     Verdict,
 )
-from swarm.formats.tokenizer import load_decoder
 
 __all__ = [
     "CAUSES",
