@@ -7,9 +7,11 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from swarm.diagnose.calls import undelivered
 from swarm.diagnose.verdicts import JudgedAttempt, judge_attempt
 from swarm.diagnose.vocabulary import INFRASTRUCTURE
-from swarm.formats import Format
+from swarm.formats import Format, reader_of
+from swarm.formats.detection import detect_format
 from swarm.formats.tokenizer import Decoder
 from swarm.record import Attempt, RunWriter
 from swarm.wire import Api, Exchange, ReceivedCall, Reply, assemble, read_terms
@@ -122,8 +124,20 @@ class Examiner:
             attempt.generated = await self.decode(token_ids, reply.model)
         elif written := await self.source.written(exchange, reply):
             _take_text(attempt, written)
-        if not (reply.text.strip() or reply.calls) and (tail := reply.last_prompt_tokens(_PROMPT_TAIL_TOKENS)):
+        if self._needs_prompt_tail(attempt) and (tail := reply.last_prompt_tokens(_PROMPT_TAIL_TOKENS)):
             attempt.prompt_tail = await self.decode(tail, reply.model)
+
+    def _needs_prompt_tail(self, attempt: Attempt) -> bool:
+        """Whether something was lost, and only the prompt can tell that it was an answer and no draft in thinking."""
+        reply, generated = attempt.reply, attempt.generated
+        if not (reply.text.strip() or reply.calls):
+            return True
+        if reply.reasoning or not generated or not (format := self.format or detect_format(reply.model, generated)):
+            return False
+        written = reader_of(format).read(generated)
+        return not written.closed_thinking and bool(
+            written.text_after_calls.strip() or undelivered(written.calls, reply.calls)
+        )
 
     async def _failing_replay(self, attempt: Attempt, exchange: Exchange) -> Attempt | None:
         """A replay of the same prompt that failed in the same way, with its raw tokens."""

@@ -13,7 +13,7 @@ from swarm.wire.client import Client
 from swarm.wire.memory import MOST_FACTS, Memory
 from swarm.wire.token_sources import LlamaCppTokens, SglangTokens, VllmTokens
 from swarm.wire.token_sources.identity import ServerIdentity
-from tests.support.server import chat_answer, error_answer, json_answer
+from tests.support.server import Answer, chat_answer, chat_events, error_answer, event, json_answer
 
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "Look."}]}
 KEY = {"authorization": "Bearer the-right-key"}
@@ -128,6 +128,15 @@ async def test_a_key_that_the_model_repeats_is_not_shown_and_changes_no_verdict(
         judged = await session.attempt("chat", json.dumps(REQUEST).encode())
     assert (judged.verdict.symptom, judged.attempt.generated.count("[redacted]")) == ("ok", 2)
     assert key not in repr(judged)
+
+
+@pytest.mark.parametrize(("arrived", "tail"), [('{"a": 1}', None), ("{}", "</think>")])
+async def test_the_prompts_end_is_decoded_where_it_tells_a_damaged_call_from_a_draft(server, client, arrived, tail):
+    raw = '<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"a": 1}<|tool_call_end|><|im_end|>'
+    events = chat_events(calls=[("functions.f:0", "f", arrived)], raw=raw)
+    server.play(Answer([event({"choices": [], "prompt_token_ids": list(map(ord, "</think>"))}), *events]))
+    judged = await Examiner(client).examine(await client.send("chat", json.dumps(REQUEST).encode()))
+    assert judged.attempt.prompt_tail == tail
 
 
 SAMPLING = {"temperature": 0.6, "top_p": 0.9, "top_k": 20, "min_p": 0, "repetition_penalty": 1}
