@@ -87,7 +87,7 @@ def _only(*repairs: str) -> ProxySettings:
 
 # Stored plans name these levels, so each keeps its meaning whatever the proxy's defaults are.
 FIXES: dict[str, PlannedFix] = {
-    **{repair.name: PlannedFix(_only(repair.name)) for repair in REPAIRS},
+    **{repair.name: PlannedFix(_only(repair.name)) for repair in REPAIRS if repair.is_on(_only(repair.name))},
     "none": PlannedFix(),
     "cure": PlannedFix(ProxySettings()),
     "proxy": PlannedFix(_only("ids", "failed_thinking", "reasoning", "terminator")),

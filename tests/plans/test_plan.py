@@ -102,12 +102,9 @@ def test_each_stored_level_of_fix_turns_on_what_it_always_did():
         return {repair.name for repair in REPAIRS if repair.is_on(FIXES[level].proxy)}
 
     assert repairs("proxy") == {"ids", "failed_thinking", "reasoning", "terminator"}
-    assert all(repairs(level) == {level} for level in ("prevent", "strict", "unary", "rescue", "recover"))
-    assert (repairs("retry"), FIXES["retry"].proxy.continues, FIXES["recover"].proxy.continues) == (
-        {"recover"},
-        False,
-        True,
-    )
+    assert all(repairs(level) == {level} for level in ("prevent", "strict", "unary", "rescue"))
+    assert (repairs("recover"), repairs("retry")) == ({"continues", "recover"}, {"recover"})
+    assert all(repairs(level) for level, fix in FIXES.items() if fix.proxy)
     assert repairs("cure") == {repair.name for repair in REPAIRS if repair.on_by_default}
 
 
