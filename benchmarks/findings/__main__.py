@@ -27,8 +27,8 @@ ON_REAL_WEIGHTS = (
     agents.real_agents,
     thinking.stop_cures,
     thinking.replay_formats,
-    thinking.stop_chances,
     thinking.one_stream,
+    thinking.stop_chances,
 )
 FROM_PARTIAL_RUNS = (cures.cures_table, thinking.thinking_tables)
 

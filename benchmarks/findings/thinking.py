@@ -5,7 +5,7 @@ A context is an easy task after one search, which we wrote. The thinking that fo
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -56,8 +56,8 @@ def stop_cures(work: Path, tables: Path) -> None:
 
 
 def replay_formats(work: Path, tables: Path) -> None:
-    """Put the same thinking after each replay format."""
-    _study(work, tables, lambda model: (partial(model.vary_replay, n) for n in range(VARIED_CONTEXTS)))
+    """Put the thinking of `stop_cures` after each replay format."""
+    _study(work, tables, lambda model: (partial(model.vary_replay, n) for n in model.shortest(VARIED_CONTEXTS)))
 
 
 def stop_chances(work: Path, tables: Path) -> None:
@@ -66,7 +66,7 @@ def stop_chances(work: Path, tables: Path) -> None:
 
 def one_stream(work: Path, tables: Path) -> None:
     """The baseline again, with one request at a time, on another release."""
-    jobs = lambda model: (partial(model.alone, n) for n in range(SOLITARY_CONTEXTS))  # noqa: E731
+    jobs = lambda model: (partial(model.alone, n) for n in model.shortest(SOLITARY_CONTEXTS))  # noqa: E731
     _study(work, tables, jobs, version=OTHER_VERSION, at_once=1)
 
 
@@ -74,15 +74,21 @@ def thinking_tables(work: Path, tables: Path) -> None:
     """Write the tables from whatever has been measured so far."""
     results = Journal(work / "thinking.jsonl").results
     tries, chances = ([row for key, row in results.items() if key.startswith(kind)] for kind in ("cure/", "chance/"))
-    # The reply that we cut, with its unforced continuation, is itself a sample of what asking again gives.
-    own = [row for row in tries if (row["stop"], row["cure"]) == ("after the thinking", "continue")]
-    whole = {row["context"]: len(results[f"thought/{row['context']}"]) + row["tokens"] for row in own}
-    tries = [row for row in tries if row["cure"] != "ask again" or row["context"] not in whole]
-    tries += [row | {"stop": "either", "cure": "ask again", "tokens": whole[row["context"]]} for row in own]
+    tries = [row for row in tries if row["cure"] != "ask again"] + list(_asked_again(results))
     for name, rows in (("stop-cures.csv", list(map(_judged, tries))), ("stop-chances.csv", chances)):
         if rows:
             table = pd.DataFrame(rows).sort_values("context", kind="stable").convert_dtypes()
             table.to_csv(tables / name, index=False, float_format="%.4g")
+
+
+def _asked_again(results: Json) -> Iterator[Json]:
+    """The reply that we cut, with its unforced continuation, is itself a sample of what asking again gives."""
+    for context in range(CURED_CONTEXTS):
+        spent = len(results.get(f"thought/{context}", ()))
+        if rest := results.get(f"cure/{context}/after the thinking/continue"):
+            yield _try(context, "either", "ask again", rest["text"], rest["finish_reason"], spent + rest["tokens"])
+        elif spent and f"chance/{context}/baseline" not in results:  # Its thinking was never closed.
+            yield _try(context, "either", "ask again", "", "length" if spent == THINKING_LIMIT else "stop", spent)
 
 
 def _study(
@@ -123,14 +129,18 @@ class _Model:
             await self._measure(context, "baseline", prompt, thought)
         return prompt, thought
 
+    def shortest(self, count: int) -> list[int]:
+        """Those of the cured contexts whose thinking was closed soonest, which are the cheapest to read again."""
+        rows = filter(None, (self.journal.results.get(f"chance/{n}/baseline") for n in range(CURED_CONTEXTS)))
+        return [row["context"] for row in sorted(rows, key=lambda row: row["thinking_tokens"])[:count]]
+
     async def alone(self, context: int) -> None:
         prompt, thought = await self.think(context)
-        if thought[-1] == self.close:
-            await self._measure(context, f"one stream on {OTHER_VERSION}", prompt, thought)
+        await self._measure(context, f"one stream on {OTHER_VERSION}", prompt, thought)
 
     async def vary_replay(self, context: int) -> None:
         baseline, thought = await self.think(context)
-        for arm, settings in REPLAY_ARMS.items() if thought[-1] == self.close else ():
+        for arm, settings in REPLAY_ARMS.items():
             prompt = await self._prompt(context, **settings)
             await self._measure(context, arm, prompt, thought, same_prompt=prompt == baseline)
 
@@ -143,11 +153,9 @@ class _Model:
                 for cure in ("continue", "end guard"):
                     tries.append(self._answer(context, stop, cure, prompt + kept, 0))
         await asyncio.gather(*tries)
-        if thought[-1] != self.close:
-            await self._ask_again(context, "ask again", prompt, f"thought/{context}")
 
-    async def _ask_again(self, context: int, cure: str, prompt: list[int], key: str = "") -> None:
-        thought = await self._thought(key or f"thought/{context}/{cure}", prompt)
+    async def _ask_again(self, context: int, cure: str, prompt: list[int]) -> None:
+        thought = await self._thought(f"thought/{context}/{cure}", prompt)
         if thought[-1] == self.close:
             await self._answer(context, "either", cure, prompt + thought, len(thought))
             return
