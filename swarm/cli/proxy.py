@@ -2,13 +2,14 @@
 
 import asyncio
 import gc
-import logging
 import math
-import os
+import re
 import shlex
 import signal
+import ssl
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,7 +21,8 @@ from prometheus_client import disable_created_metrics
 from swarm import eventloop
 from swarm.cli.format_options import format_choice_options
 from swarm.cli.options import Command
-from swarm.cli.proxy_log import FailureLog, log
+from swarm.cli.proxy_config import read_config, secret, take_from_environment
+from swarm.cli.proxy_log import FailureLog, log, log_event, start_logging
 from swarm.cli.sections import Section, SectionedCommand
 from swarm.cli.sizes import read_size
 from swarm.cli.terminal import show
@@ -28,7 +30,6 @@ from swarm.errors import SwarmError, UsageError
 from swarm.formats import FORMATS, Format
 from swarm.formats.choice import FormatChoice
 from swarm.formats.detection import detect_format
-from swarm.proxy.live import TOKEN_VARIABLE
 from swarm.proxy.server import Hooks, serve_proxy
 from swarm.repairs import REPAIRS
 from swarm.repairs.settings import Keep, ProxySettings, ServerReasoningField, with_repairs
@@ -39,9 +40,9 @@ from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.token_sources import identify
 
-KEY_VARIABLE = "SWARM_UPSTREAM_KEY"
 _MODELS_SECONDS = 2
 _LEAST_DISK_BYTES = 10_000
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _repair_options(command: Command) -> Command:
@@ -57,7 +58,7 @@ _SECTIONS = (
     Section(
         "Stand before a server",
         "swarm proxy --upstream http://localhost:8000 --port 8001",
-        "upstream port host max-body-mb drain help",
+        "upstream port host config ca-file log-format max-body-mb drain help",
     ),
     Section("Repair the traffic", "swarm proxy --upstream URL --no-text-calls"),
     Section(
@@ -69,7 +70,23 @@ _SECTIONS = (
 
 
 @click.command("proxy", cls=SectionedCommand, sections=_SECTIONS)
-@click.option("--upstream", required=True, metavar="URL", help="The server, with or without /v1.")
+@click.option(
+    "--upstream",
+    required=True,
+    multiple=True,
+    metavar="[MODEL=]URL",
+    help="The server, with or without /v1. Repeat it for several, which are chosen by model name.",
+)
+@click.option(
+    "--config",
+    type=_FILE,
+    is_eager=True,
+    expose_value=False,
+    callback=read_config,
+    help="A TOML file of settings, named as these flags are.",
+)
+@click.option("--ca-file", type=_FILE, help="Also trust the authorities in this PEM file.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="json logs an object a line.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8001, show_default=True, help="0 takes a free port.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
@@ -134,7 +151,15 @@ _SECTIONS = (
     help="How long running requests may go on after SIGTERM.",
 )
 def command(
-    upstream: str, port: int, host: str, out: Path | None, choice: FormatChoice, drain: int, **flags: Any
+    upstream: tuple[str, ...],
+    port: int,
+    host: str,
+    out: Path | None,
+    choice: FormatChoice,
+    drain: int,
+    ca_file: Path | None,
+    log_format: str,
+    **flags: Any,
 ) -> None:
     """Cure, judge and record the traffic between a client and a server.
 
@@ -142,6 +167,7 @@ def command(
     Prometheus. The page shows prompts, so it needs the token in the printed address. SWARM_PAGE_TOKEN sets it.
 
     A client's own key goes upstream. A request without one gets the key in SWARM_UPSTREAM_KEY, if that is set.
+    Each flag has a variable, such as SWARM_PROXY_MAX_DISK for --max-disk.
 
     Ctrl-C stops the proxy at once, and SIGTERM when its requests have ended. It then shows what failed.
     """
@@ -149,27 +175,32 @@ def command(
     format = choice.given_format()
     is_named = format is not None and format is FORMATS.get(choice.dialect or "")
     given = _settings(flags | {"dialect": choice.dialect, "format": None if is_named else format})
-    endpoint = Endpoint(upstream, os.environ.get(KEY_VARIABLE, "").strip() or None)
-    logging.basicConfig(format="%(message)s")
+    endpoints, assigned = _read_upstreams(upstream)
+    tls, token, as_json = _trusting(ca_file), secret("page-token"), log_format == "json"
+    start_logging(as_json=as_json)
     failures = FailureLog(is_recording=bool(out), asks_for_tokens=given.asks_for_tokens(recording=bool(out)))
     hooks = Hooks(on_flow=failures.add, decoder=choice.decoder())
     counters: Counter[str] | None = None
 
     async def serve() -> None:
         nonlocal counters
-        settings, models = await _with_served_format(given, endpoint)
-        token = os.environ.get(TOKEN_VARIABLE)
-        async with serve_proxy(endpoint, settings, out, port, host=host, hooks=hooks, page_token=token) as proxy:
+        settings, models = await _with_served_format(given, endpoints, tls)
+        async with serve_proxy(
+            endpoints, settings, out, port, host=host, hooks=hooks, page_token=token, models=assigned, tls=tls
+        ) as proxy:
             counters, terminated = proxy.counters, _on_sigterm()
-            show(f"Listening on {proxy.url} for {endpoint!r}")
-            log(f"{_repairs_in_force(settings, models)} Ctrl-C stops the proxy.")
-            log(f"Live page: {proxy.page_url}")
+            announce = partial(log_event, "listening", url=proxy.url) if as_json else show
+            announce(f"Listening on {proxy.url} for {', '.join(map(repr, endpoints))}")
+            log.info("%s Ctrl-C stops the proxy.", _repairs_in_force(settings, models))
+            # A token that the operator chose outlives this process, so it stays out of the log.
+            page = proxy.page_url.partition("?")[0] if token else proxy.page_url
+            log_event("page", f"Live page: {page}{' (with your token as the password)' if token else ''}", url=page)
             # What is loaded by now lives for good, and the collector need not walk it again.
             gc.freeze()
             await terminated.wait()
-            log(f"Stopping. Running requests have {drain} s to end. A second signal cuts them.")
+            log.info("Stopping. Running requests have %d s to end. A second signal cuts them.", drain)
             if cut := await proxy.drain(drain):
-                log(f"{cut:,} request(s) had not ended, and are cut. --drain gives them longer.")
+                log.warning("%d request(s) had not ended, and are cut. --drain gives them longer.", cut)
 
     eventloop.allow_many_connections()
     # Each would double the series of its metric.
@@ -179,9 +210,36 @@ def command(
             eventloop.run(serve())
     finally:
         if counters is not None:
-            failures.show_summary(counters)
-    if out:
+            failures.show_summary(counters, as_json=as_json)
+    if out and not as_json:
         show(f"\nNext: swarm inspect {shlex.quote(str(out))}")
+
+
+take_from_environment(command)
+
+
+def _read_upstreams(given: tuple[str, ...]) -> tuple[list[Endpoint], dict[str, Endpoint]]:
+    """The servers, and the models that `MODEL=URL` assigns to them."""
+    endpoints, assigned = list[Endpoint](), dict[str, Endpoint]()
+    for number, text in enumerate(given, 1):
+        named = re.fullmatch(r"(?!https?://)(.+?)\s*=\s*(https?://.*)", text.strip(), re.IGNORECASE)
+        if (key := secret(f"upstream-key-{number}") or secret("upstream-key")) and not re.fullmatch("[ -~]+", key):
+            raise UsageError("The upstream's key holds a character that cannot go in an HTTP header.")
+        endpoints.append(endpoint := Endpoint(named[2] if named else text, key))
+        if named and assigned.setdefault(named[1], endpoint) != endpoint:
+            raise UsageError(f"{one_line(named[1])} has two upstreams. Put a load balancer before them, and name that.")
+    return list(dict.fromkeys(endpoints)), assigned
+
+
+def _trusting(ca_file: Path | None) -> ssl.SSLContext | None:
+    """The system's authorities, and those in the file."""
+    if ca_file is None:
+        return None
+    try:
+        (context := ssl.create_default_context()).load_verify_locations(ca_file)
+    except ssl.SSLError:
+        raise UsageError(f"{ca_file} holds no certificate in PEM form, which --ca-file needs.") from None
+    return context
 
 
 def _on_sigterm() -> asyncio.Event:
@@ -227,12 +285,14 @@ def _settings(flags: dict[str, Any]) -> ProxySettings:
     return with_repairs(ProxySettings(**given), switches)
 
 
-async def _with_served_format(settings: ProxySettings, endpoint: Endpoint) -> tuple[ProxySettings, list[str]]:
-    """Ask the server for its models, and for the format of its one model. A server that is not up yet is no error."""
+async def _with_served_format(
+    settings: ProxySettings, endpoints: list[Endpoint], tls: ssl.SSLContext | None
+) -> tuple[ProxySettings, list[str]]:
+    """Ask a sole server for its models, and for the format of its one model. If it is not up yet, that is no error."""
     models: list[str] = []
-    if settings.chosen_format is None:
+    if settings.chosen_format is None and len(endpoints) == 1:
         with suppress(SwarmError):
-            async with Client(endpoint, _MODELS_SECONDS) as client:
+            async with Client(endpoints[0], _MODELS_SECONDS, tls=tls) as client:
                 if len(models := await list_models(client)) == 1:
                     settings = replace(settings, format=await _learned_format(client, models[0]))
     return settings, models
@@ -245,9 +305,9 @@ async def _learned_format(client: Client, model: str) -> Format | None:
 
 def _repairs_in_force(settings: ProxySettings, models: list[str]) -> str:
     repairs = [repair for repair in REPAIRS if repair.is_on(settings)]
-    dialects = [settings.chosen_format] if settings.chosen_format else list(map(detect_format, models))
-    if not dialects:
+    formats = [settings.chosen_format] if settings.chosen_format else list(map(detect_format, models))
+    if not formats:
         names = [repair.label for repair in repairs]
         return f"Repairs: {', '.join(names) or 'none'}."
-    names = [repair.flag for repair in repairs if any(map(repair.fits, dialects))]
+    names = [repair.flag for repair in repairs if any(map(repair.fits, formats))]
     return f"Repairs for {one_line(', '.join(models)) or 'this model'}: {', '.join(names) or 'none'}."

@@ -1,16 +1,21 @@
-"""What `swarm proxy` prints while it runs, and when it has stopped."""
+"""What `swarm proxy` logs while it runs, and when it has stopped."""
 
+import json
+import logging
 import time
 from collections import Counter
-from contextlib import suppress
-
-import click
+from datetime import UTC, datetime
 
 from swarm.cli.terminal import show, show_table
-from swarm.diagnose.vocabulary import INFRASTRUCTURE
+from swarm.diagnose import INFRASTRUCTURE, Outcomes
 from swarm.proxy.counters import MEANINGS
+from swarm.proxy.outcome import outcome_of
+from swarm.render.outcomes import details, first_line
 from swarm.repairs.flow import Flow
+from swarm.repairs.ladder import flag_of
 from swarm.text import printable
+
+log = logging.getLogger("swarm.proxy")
 
 _FAILURE_LINES_A_MINUTE = 60
 _ASK_FOR_TOKENS = (
@@ -18,50 +23,93 @@ _ASK_FOR_TOKENS = (
 )
 
 
-def log(message: str) -> None:
-    """A log on a full disk, or a pipe that nobody reads any more, must not stop the traffic."""
-    with suppress(OSError):
-        click.echo(printable(message), err=True)
+class _TextLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": when, "level": record.levelname.lower(), "message": super().format(record)}
+        return json.dumps(line | getattr(record, "fields", {}))
+
+
+def start_logging(*, as_json: bool) -> None:
+    """Everything goes to stderr, the libraries' warnings too."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines() if as_json else _TextLines())
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+
+
+def log_event(event: str, message: str, **fields: object) -> None:
+    """A JSON line also has the event's name and its fields."""
+    log.info("%s", message, extra={"fields": {"event": event, **fields}})
 
 
 class FailureLog:
-    """Prints a line for each failure, short of a flood, and counts them all."""
+    """Logs a line for each failure, short of a flood, and counts them all."""
 
     def __init__(self, *, is_recording: bool, asks_for_tokens: bool) -> None:
         self._is_recording, self._advises_tokens = is_recording, not asks_for_tokens
-        self._failures, self._recovered = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-        self._replies = self._minute = self._lines = 0
+        self._outcomes, self._suspicions = Outcomes(), Counter[str]()
+        self._failures, self._cured = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+        self._minute = self._lines = 0
 
     def add(self, flow: Flow) -> None:
-        attempt, verdict = flow.attempts[0].attempt, flow.attempts[0].verdict
-        is_cured = flow.delivery().symptom == "ok"
-        self._replies += 1
+        first = (attempts := flow.attempts)[0]
+        verdict = first.verdict
+        self._outcomes.add(first)
+        self._suspicions.update(name for judged in attempts for name in judged.verdict.suspicions)
         if verdict.symptom == "ok":
             return
         self._failures[verdict.symptom, verdict.cause] += 1
-        self._recovered[verdict.symptom, verdict.cause] += is_cured
+        if outcome_of(first) == "cured":
+            self._cured[verdict.symptom, verdict.cause] += 1
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._lines = minute, 0
         self._lines += 1
         if self._lines <= _FAILURE_LINES_A_MINUTE:
-            where = f"{attempt.agent}, step {attempt.step + 1}" if self._is_recording else time.strftime("%F %T")
-            log(f"{where}: {verdict.symptom}, cause {verdict.cause}{', repaired' * is_cured}")
+            self._log_failure(flow)
         elif self._lines == _FAILURE_LINES_A_MINUTE + 1:
-            log("Further failures of this minute are counted, but not listed here.")
-        lacks_tokens = attempt.generated is None and verdict.symptom not in INFRASTRUCTURE
+            log.info("Further failures of this minute are counted, but not listed here.")
+        lacks_tokens = first.attempt.reply.token_ids is None and verdict.symptom not in INFRASTRUCTURE
         if self._advises_tokens and verdict.cause == "unknown" and lacks_tokens:
             self._advises_tokens = False
-            log(_ASK_FOR_TOKENS)
+            log.info(_ASK_FOR_TOKENS)
 
-    def show_summary(self, counters: Counter[str]) -> None:
+    def _log_failure(self, flow: Flow) -> None:
+        first, repairs = flow.attempts[0], list(map(flag_of, flow.repairs))
+        attempt, verdict = first.attempt, first.verdict
+        where = f"{attempt.agent}, step {attempt.step + 1}" if self._is_recording else time.strftime("%F %T")
+        ending = f"cured by {', '.join(repairs)}" if first.delivered == "ok" else f"delivered as {first.delivered}"
+        log_event(
+            "failure",
+            f"{where}: the server sent {verdict.symptom}, cause {verdict.cause}; {ending}",
+            api=flow.route.name,
+            symptom=verdict.symptom,
+            cause=verdict.cause,
+            delivered=first.delivered,
+            repairs=repairs,
+        )
+
+    def show_summary(self, counters: Counter[str], *, as_json: bool) -> None:
+        outcomes, suspicions = self._outcomes, self._suspicions
+        if as_json:
+            log_event("summary", first_line(outcomes), **vars(outcomes), suspicions=suspicions, counters=counters)
+            return
+        show(f"\n{first_line(outcomes)}", style="bold")
+        for line in details(outcomes):
+            show(line)
+        if suspicions:
+            show(f"Suspicions in the server's replies: {', '.join(f'{n} {c:,}' for n, c in suspicions.most_common())}")
+        if self._failures:
+            rows = [(count, *kind, self._cured[kind]) for kind, count in self._failures.most_common()]
+            show_table("What the server sent first", ("Count", "Symptom", "Cause", "Cured"), rows)
         shown = [name for name in MEANINGS if counters[name] or name == "requests"]
         show_table("The proxy has stopped", ("Count", "What"), [(counters[name], MEANINGS[name]) for name in shown])
-        title = f"Failures: {self._failures.total():,} of {self._replies:,} replies"
-        if self._failures:
-            rows = [(count, *kind, self._recovered[kind]) for kind, count in self._failures.most_common()]
-            show_table(title, ("Count", "Symptom", "Cause", "Repaired"), rows)
-        else:
-            show(f"\n{title}")
         if lost := counters["attempts_not_recorded"]:
             total = lost + counters["attempts_recorded"]
             show(f"\nThe record lacks {lost:,} of {total:,} attempts.", style="bold red")

@@ -7,6 +7,7 @@ MEANINGS = {
     "replies_not_judged": "Replies that could not be judged",
     **dict(counter for repair in REPAIRS for counter in (repair.counter, *repair.other_counters)),
     "requests_too_large": "Requests refused for their size",
+    "requests_not_routed": "Requests for a model that no upstream lists",
     "upstream_failures": "Requests that upstream did not answer",
     "replies_cut": "Replies that upstream broke off",
     "clients_left": "Requests cancelled because the client closed its connection",

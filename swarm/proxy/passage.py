@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 from aiohttp import WSMsgType, web
 
-from swarm.proxy.transfer import end_to_end, error_response
+from swarm.proxy.transfer import UpstreamError, end_to_end, error_response
 from swarm.proxy.upstream import Upstream
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
@@ -14,10 +14,10 @@ _UNSENDABLE_CODES = {1005: 1000, 1006: 1011, 0: 1000}
 
 
 async def pass_request(
-    upstream: Upstream, request: web.Request, body: bytes, client: web.StreamResponse
+    upstreams: list[Upstream], request: web.Request, body: bytes, client: web.StreamResponse
 ) -> web.StreamResponse:
     """Raises `UpstreamError` if the server does not answer."""
-    async with await upstream.send(request, body) as response:
+    async with await _first_found(upstreams, request, body) as response:
         client.set_status(response.status, response.reason)
         client.headers.extend(end_to_end(response.headers))
         try:
@@ -28,6 +28,19 @@ async def pass_request(
             if transport := request.transport:
                 transport.close()
     return client
+
+
+async def _first_found(upstreams: list[Upstream], request: web.Request, body: bytes) -> aiohttp.ClientResponse:
+    """A request that names no model may be for something that one server holds, such as a stored response."""
+    for upstream in upstreams[:-1]:
+        try:
+            if (response := await upstream.send(request, body)).status != 404:
+                return response
+            response.release()
+        except UpstreamError as error:
+            if error.was_reached:
+                raise
+    return await upstreams[-1].send(request, body)
 
 
 def is_socket(request: web.Request) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 from swarm.errors import SwarmError
 from swarm.proxy.attribution import Conversations
 from swarm.proxy.hooks import Hooks
-from swarm.proxy.upstream import Upstream
+from swarm.proxy.router import Router
 from swarm.proxy.watcher import ReplyWatcher
 from swarm.record import AgentOutcome, Attempt, ProxyVerdict, RunInfo, RunWriter
 from swarm.record.archive import Archive
@@ -33,9 +33,9 @@ class Recorder(ReplyWatcher):
     """Records into a folder, or with the caller's writer. In that case the caller also writes the outcomes."""
 
     def __init__(
-        self, out: Path | RunWriter, upstream: Upstream, settings: ProxySettings, hooks: Hooks, counters: Counter[str]
+        self, out: Path | RunWriter, router: Router, settings: ProxySettings, hooks: Hooks, counters: Counter[str]
     ) -> None:
-        super().__init__(upstream, settings, hooks, counters, recording=True)
+        super().__init__(router, settings, hooks, counters, recording=True)
         self._model: str | None = None
         self._format = settings.format
         self._sample_due = 1.0 if settings.sample else 0.0
@@ -46,7 +46,7 @@ class Recorder(ReplyWatcher):
                 self._info,
                 settings.max_disk_bytes,
                 is_partial=settings.keep != "all",
-                secrets=upstream.endpoint.secrets,
+                secrets=router.secrets,
                 on_loss=self._note_loss,
             )
             self._gaps, start = self._out.gaps, self._out.next_segment
@@ -58,9 +58,9 @@ class Recorder(ReplyWatcher):
     def _place(self, flow: Flow) -> None:
         first, delivered = flow.tries[0], flow.delivered or flow.tries[0]
         self._model = first.attempt.reply.model or self._model or flow.model or None
-        self._format = self._settings.format or (
-            None if self._settings.dialect else flow.server.formats.settled(flow.model)
-        )
+        # A header's format is applied to every attempt, which would be wrong for another server's model.
+        if not (self._settings.chosen_format or self._router.has_several):
+            self._format = flow.server.formats.settled(flow.model)
         sender, first.attempt.trace = self._conversations.trace(
             flow.request,
             first.exchange,
@@ -150,11 +150,12 @@ class Recorder(ReplyWatcher):
 
     def _info(self) -> RunInfo:
         """A header names the model and the server, so it waits for its first attempt."""
+        server = None if self._router.has_several else self._router.upstreams[0]
         return RunInfo(
             kind="proxy",
-            endpoint=repr(self._upstream.endpoint),
+            endpoint=repr(server.endpoint) if server else None,
             model=self._model,
-            server_version=self._upstream.identity.version,
+            server_version=server.identity.version if server else None,
             dialect=self._settings.dialect,
             format=msgspec.to_builtins(self._format),
             settings={"proxy": msgspec.to_builtins(self._settings)},

@@ -5,12 +5,13 @@ import logging
 import os
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from secrets import token_urlsafe
+from ssl import SSLContext
 from urllib.parse import quote, urlsplit
 
 from aiohttp import web
@@ -18,7 +19,9 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from swarm.errors import SwarmError, UsageError
 from swarm.proxy.hooks import Hooks
+from swarm.proxy.live.page import LivePage
 from swarm.proxy.recorder import Recorder
+from swarm.proxy.router import Router
 from swarm.proxy.routes import Routes
 from swarm.proxy.upstream import LONGEST_HEADER, Upstream
 from swarm.proxy.watcher import ReplyWatcher
@@ -62,7 +65,7 @@ class Proxy:
 
 @asynccontextmanager
 async def serve_proxy(
-    upstream: Endpoint,
+    upstream: Endpoint | Sequence[Endpoint],
     settings: ProxySettings,
     out_dir: Path | RunWriter | None = None,
     port: int = 0,
@@ -71,32 +74,40 @@ async def serve_proxy(
     hooks: Hooks | None = None,
     page_token: str | None = None,
     judge: bool = True,
+    models: Mapping[str, Endpoint] | None = None,
+    tls: SSLContext | None = None,
 ) -> AsyncIterator[Proxy]:
     """Serve while the block runs. The record in `out_dir` is complete when it ends. Port 0 takes a free one.
 
-    Without a `page_token`, one is made up. A caller that judges the replies itself can turn `judge` off.
-    A key that `upstream` only took from the environment is not sent, unless `settings.replace_key` asks for that.
+    Of several upstreams, a request goes to the one that `models` gives for its model, or else to the first that lists
+    it. `tls` verifies them. A key that one only took from the environment is not sent, unless `settings.replace_key`
+    asks for that. Without a `page_token`, one is made up. A caller that judges the replies can turn `judge` off.
     """
-    target = urlsplit(upstream.route(""))
-    if target.port == port and (target.hostname == host or {target.hostname, host} <= _THIS_MACHINE):
-        raise UsageError(f"The proxy would be its own upstream. Give --port another number than {port}.")
     hooks, counters, page_token = hooks or Hooks(), Counter[str](), (page_token or "").strip() or token_urlsafe(24)
-    if not (upstream.names_its_key or settings.replace_key):
-        upstream = Endpoint(upstream.url, None)
+    models, is_recorded = models or {}, out_dir is not None
+    endpoints = [*([upstream] if isinstance(upstream, Endpoint) else upstream), *models.values()]
+    servers = {
+        each: Upstream(_usable(each, settings, host, port), settings, hooks.decoder, is_recorded=is_recorded, tls=tls)
+        for each in endpoints
+    }
+    router = Router(list(servers.values()), {model: servers[each] for model, each in models.items()})
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         if isinstance(out_dir, Path):
             stack.enter_context(reserve(out_dir))
-        server = Upstream(upstream, settings, hooks.decoder, is_recorded=out_dir is not None)
-        await stack.enter_async_context(server)
+        for server in router.upstreams:
+            await stack.enter_async_context(server)
+        page = LivePage(router, settings, page_token)
+        if isinstance(out_dir, Path):
+            await stack.enter_async_context(page.reading(out_dir))
         watcher: ReplyWatcher | None = None
         if out_dir is not None:
-            watcher = Recorder(out_dir, server, settings, hooks, counters)
+            watcher = Recorder(out_dir, router, settings, hooks, counters)
         elif judge:
-            watcher = ReplyWatcher(server, settings, hooks, counters)
+            watcher = ReplyWatcher(router, settings, hooks, counters)
         if watcher:
             stack.push_async_callback(watcher.close)
-        routes = Routes(server, settings, counters, watcher, page_token)
+        routes = Routes(router, settings, counters, watcher, page)
         runner = web.AppRunner(
             routes.app,
             handler_cancellation=True,
@@ -113,6 +124,14 @@ async def serve_proxy(
         root = f"http://{address}:{listener.getsockname()[1]}"
         page_url = f"{root.replace('//0.0.0.0:', '//127.0.0.1:')}/swarm/?token={quote(page_token, errors='replace')}"
         yield Proxy(f"{root}/v1", counters, page_url, partial(_drain, routes, site, runner))
+
+
+def _usable(upstream: Endpoint, settings: ProxySettings, host: str, port: int) -> Endpoint:
+    """Without a key that nobody named for it."""
+    target = urlsplit(upstream.route(""))
+    if target.port == port and (target.hostname == host or {target.hostname, host} <= _THIS_MACHINE):
+        raise UsageError(f"The proxy would be its own upstream. Give --port another number than {port}.")
+    return upstream if upstream.names_its_key or settings.replace_key else Endpoint(upstream.url, None)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from ssl import SSLContext
 from typing import Self
 
 import aiohttp
@@ -19,9 +21,11 @@ from swarm.repairs.rescue import Rescue
 from swarm.repairs.settings import ProxySettings
 from swarm.session.examiner import Examiner
 from swarm.session.model_format import ModelFormats
-from swarm.wire import Endpoint
+from swarm.text import one_line
+from swarm.wire import Endpoint, Exchange
 from swarm.wire.apis import ROUTES, WireApi, api_at
 from swarm.wire.client import Client
+from swarm.wire.documents import Json, json_object, objects
 from swarm.wire.redaction import redact_text
 from swarm.wire.secrets import secrets_in
 from swarm.wire.token_sources import TOKEN_SOURCES
@@ -32,6 +36,8 @@ _log = logging.getLogger(__name__)
 
 LONGEST_HEADER = 64 * 2**10
 _CONNECT_SECONDS = 15
+_LISTING_SECONDS = 5
+_SECONDS_BETWEEN_CHECKS = 1
 # vLLM closes idle connections after 5 s. Reusing one as it closes would look like a server fault.
 _KEEP_ALIVE_SECONDS = 3
 _HANGING_UP = {source.hangs_up_as for source in TOKEN_SOURCES if source.hangs_up_as}
@@ -44,14 +50,26 @@ class Upstream:
     """Use it with `async with`. The endpoint's key goes with requests that bring none."""
 
     def __init__(
-        self, endpoint: Endpoint, settings: ProxySettings, decoder: Decoder | None = None, *, is_recorded: bool = False
+        self,
+        endpoint: Endpoint,
+        settings: ProxySettings,
+        decoder: Decoder | None = None,
+        *,
+        is_recorded: bool = False,
+        tls: SSLContext | None = None,
     ) -> None:
-        self.endpoint, self._settings = endpoint, settings
+        self.endpoint, self._settings, self._tls = endpoint, settings, tls
+        self.models: dict[str, Json] = {}
+        """The entries of its latest `/v1/models`, by name."""
+        self.trouble: str | None = None
+        """Why it counts as down, when it was last asked for that list."""
+        self._checking: asyncio.Task[int | None] | None = None
+        self._next_check = 0.0
         self._root = URL(endpoint.route(""))
         self._repairs = [repair for repair in REPAIRS if repair.is_on(settings)]
         self._always_asks = settings.asks_for_tokens(recording=is_recorded)
         self._has_decoder = decoder is not None
-        self._client = Client(Endpoint(endpoint.url, None))
+        self._client = Client(Endpoint(endpoint.url, None), tls=tls)
         self.identity = ServerIdentity(self._client)
         self.facts = ServerFacts(formats=ModelFormats(settings.chosen_format))
         self._examiner = Examiner(self._client, decoder=decoder)
@@ -68,15 +86,43 @@ class Upstream:
         return self
 
     async def __aexit__(self, *error: object) -> None:
+        if self._checking:
+            self._checking.cancel()
+            await asyncio.wait([self._checking])
         await self._stack.aclose()
+
+    def check(self) -> asyncio.Task[int | None]:
+        """Ask for its models, unless that is under way or has just been done. Anyone can call for a check."""
+        if self._checking is None or (self._checking.done() and time.monotonic() >= self._next_check):
+            self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+            key = {"X-Api-Key": self.endpoint.key} if self.endpoint.key else {}
+            self._checking = asyncio.create_task(self.list_models(self.endpoint.headers | key))
+        return self._checking
+
+    async def list_models(self, keys: Mapping[str, str]) -> int | None:
+        """Bring `models` and `trouble` up to date, and give the status. A server that refuses a key is up."""
+        listing = Exchange(api="chat", request=b"", fault=f"no answer within {_LISTING_SECONDS} s")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LISTING_SECONDS):
+                listing = await self._client_for(keys, secrets_in(keys.items())).fetch("/v1/models")
+        if listing.status == 200:
+            self.models = {str(each["id"]): each for each in objects(json_object(listing).get("data")) if "id" in each}
+        is_down = listing.status is None or listing.status >= 500
+        trouble = one_line(listing.fault or f"HTTP {listing.status}") if is_down else None
+        if trouble and not self.trouble:
+            _log.warning("The server at %r is down: %s.", self.endpoint, trouble)
+        elif self.trouble and not trouble:
+            _log.info("The server at %r is up again.", self.endpoint)
+        self.trouble = trouble
+        return listing.status
 
     async def open_flow(self, request: web.Request, api: WireApi, body: bytes) -> Flow:
         """The flow of a client's request, with the request mended."""
         secrets = secrets_in(request.headers.items(), request.query.items())
-        keys = {name: value for name, value in self.headers_for(request).items() if secrets_in([(name, value)])}
+        keys = self.keys_for(request)
         if self._repairs or self._always_asks:
             await self.identity.glance(keys)
-        examiner = self.examiner_for(keys, secrets)
+        examiner = self._examiner.using(self._client_for(keys, secrets), None)
 
         def mended() -> Flow:
             flow = Flow(
@@ -90,9 +136,12 @@ class Upstream:
             self.facts.formats.ask(flow.model, examiner.source)
         return flow
 
-    def examiner_for(self, keys: Mapping[str, str], secrets: tuple[str, ...] = ()) -> Examiner:
-        """Its queries carry a client's key."""
-        return self._examiner.using(self._client.with_headers(keys, (*secrets, *self.endpoint.secrets)), None)
+    def keys_for(self, request: web.Request) -> dict[str, str]:
+        """The headers that let the proxy's own queries pass as this client's."""
+        return {name: value for name, value in self.headers_for(request).items() if secrets_in([(name, value)])}
+
+    def _client_for(self, keys: Mapping[str, str], secrets: tuple[str, ...]) -> Client:
+        return self._client.with_headers(keys, (*secrets, *self.endpoint.secrets))
 
     def asks_for_tokens(self, flow: Flow, body: bytes) -> bool:
         """Unless told to, it asks only an engine that is known to give whole tokens, and only for `rescue`."""
@@ -173,7 +222,9 @@ class Upstream:
         self, *, force_close: bool = False, keepalive_timeout: float | None = None
     ) -> aiohttp.ClientSession:
         session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=force_close, keepalive_timeout=keepalive_timeout),
+            connector=aiohttp.TCPConnector(
+                limit=0, force_close=force_close, keepalive_timeout=keepalive_timeout, ssl=self._tls or True
+            ),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),

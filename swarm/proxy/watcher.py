@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 
 from swarm.diagnose import judge_attempt
 from swarm.proxy.hooks import Hooks
+from swarm.proxy.router import Router
 from swarm.proxy.transfer import LARGE_BYTES
-from swarm.proxy.upstream import Upstream
 from swarm.repairs.flow import Flow, Try
 from swarm.repairs.settings import ProxySettings
 from swarm.wire.redaction import redact_text
@@ -29,14 +29,15 @@ _PATIENCE_SECONDS = 5
 _DECODING_SECONDS = 30
 _REPLAYING_SECONDS = 600
 _LEARNING_SECONDS = 5
-_LANE_REPLIES = 1024
-_LANE_BYTES = 32 * 2**20
+_MOST_WAITING = 1024
+_MOST_WAITING_BYTES = 32 * 2**20
 _DECODINGS_AT_ONCE = 64
+_COMPRESSED = "Some replies cannot be judged, since the server compresses them unasked."
 
 
 @dataclass(eq=False)
-class _Lane:
-    """A bounded queue before `/detokenize`."""
+class _DecodingQueue:
+    """The replies that wait for `/detokenize`."""
 
     turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_DECODINGS_AT_ONCE))
     replies: int = 0
@@ -48,7 +49,7 @@ class ReplyWatcher:
 
     def __init__(
         self,
-        upstream: Upstream,
+        router: Router,
         settings: ProxySettings,
         hooks: Hooks,
         counters: Counter[str],
@@ -56,13 +57,13 @@ class ReplyWatcher:
         recording: bool = False,
     ) -> None:
         self.listeners: list[Callable[[Flow], None]] = [hooks.on_flow]
-        self._upstream, self._settings, self._hooks, self._counters = upstream, settings, hooks, counters
+        self._router, self._settings, self._hooks, self._counters = router, settings, hooks, counters
         asks_for_tokens = settings.asks_for_tokens(recording=recording)
         self._examines_all = asks_for_tokens or recording
         self._replays = settings.replays if asks_for_tokens else 0
-        # Failures have a lane of their own: their causes depend on the decoding, and healthy replies outnumber them.
-        self._healthy, self._failed = _Lane(), _Lane()
-        self._waiting: dict[Flow, tuple[_Lane, asyncio.Task[None]]] = {}
+        # Failures have a queue of their own: their causes depend on the decoding, and healthy replies outnumber them.
+        self._healthy, self._failed = _DecodingQueue(), _DecodingQueue()
+        self._waiting: dict[Flow, tuple[_DecodingQueue, asyncio.Task[None]]] = {}
         self._thread = ThreadPoolExecutor(1)
         self._in_thread: set[asyncio.Future[None]] = set()
         self._taken = 0
@@ -70,9 +71,8 @@ class ReplyWatcher:
     def add(self, flow: Flow) -> None:
         """Take a flow that has ended."""
         if not flow.tries:
-            self._count(
-                "replies_not_judged", "Some replies cannot be judged, since the server compresses them unasked."
-            )
+            if not flow.counters["clients_left"]:
+                self._count("replies_not_judged", _COMPRESSED)
             return
         self._taken += len(flow.tries)
         # The client gets the end of its reply first.
@@ -145,14 +145,14 @@ class ReplyWatcher:
 
     def _admit(self, flow: Flow) -> None:
         has_failed = any(judged.verdict.symptom != "ok" for judged in flow.attempts)
-        lane = self._failed if has_failed else self._healthy
-        is_full = lane.replies >= _LANE_REPLIES or (lane.replies and lane.size + _size(flow) > _LANE_BYTES)
+        queue = self._failed if has_failed else self._healthy
+        is_full = queue.replies >= _MOST_WAITING or (queue.replies and queue.size + _size(flow) > _MOST_WAITING_BYTES)
         if is_full or not any(map(self._lacks_evidence, flow.tries)):
             self._in_order(flow, self._judge_and_keep, self._tell)
             return
-        lane.replies += 1
-        lane.size += _size(flow)
-        self._waiting[flow] = lane, asyncio.create_task(self._wait_for_server(flow, lane))
+        queue.replies += 1
+        queue.size += _size(flow)
+        self._waiting[flow] = queue, asyncio.create_task(self._wait_for_server(flow, queue))
 
     def _lacks_evidence(self, sent: Try) -> bool:
         # Tokens that a client asked for are worth a request to the server only after a failure.
@@ -160,41 +160,38 @@ class ReplyWatcher:
         is_wanted = self._examines_all or (has_failed and bool(sent.attempt.reply.token_ids))
         return is_wanted and sent.attempt.generated is None and not (sent.is_examined and not self._replays)
 
-    async def _wait_for_server(self, flow: Flow, lane: _Lane) -> None:
+    async def _wait_for_server(self, flow: Flow, queue: _DecodingQueue) -> None:
         try:
-            await self._upstream.identity.answered()
-            examiner = flow.examiner
-            examiner.source, examiner.replays = (
-                self._upstream.identity.source.using(examiner.source.client),
-                self._replays,
-            )
+            identity, examiner = self._router.upstream_of(flow).identity, flow.examiner
+            await identity.answered()
+            examiner.source, examiner.replays = identity.source.using(examiner.source.client), self._replays
             examiner.format = flow.server.formats.settled(flow.model)
             for sent in filter(self._lacks_evidence, flow.tries):
                 patience = _REPLAYING_SECONDS if examiner.may_replay(sent.exchange) else _DECODING_SECONDS
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(patience), lane.turns:
+                    async with asyncio.timeout(patience), queue.turns:
                         await examiner.gather(sent.attempt, sent.exchange)
                 if sent.attempt.generated is not None:
                     sent.verdict = None
-                    wait = _LEARNING_SECONDS if lane is self._failed else 0
+                    wait = _LEARNING_SECONDS if queue is self._failed else 0
                     await flow.server.formats.get(flow.model, examiner.source, wait=wait)
         finally:
             if flow in self._waiting:
                 self._release(flow)
 
     def _release(self, flow: Flow) -> None:
-        lane, _ = self._waiting.pop(flow)
-        lane.replies -= 1
-        lane.size -= _size(flow)
+        queue, _ = self._waiting.pop(flow)
+        queue.replies -= 1
+        queue.size -= _size(flow)
         self._in_order(flow, self._judge_and_keep, self._tell)
 
     def _reason(self, error: BaseException, flow: Flow) -> str:
-        return redact_text(str(error), (*self._upstream.endpoint.secrets, *flow.secrets), is_error=True)
+        return redact_text(str(error), (*self._router.secrets, *flow.secrets), is_error=True)
 
-    def _count(self, counter: str, warning: str, count: int = 1) -> None:
+    def _count(self, counter: str, warning: str) -> None:
         if not self._counters[counter]:
             _log.warning("%s", warning)
-        self._counters[counter] += count
+        self._counters[counter] += 1
 
 
 def _judge(flow: Flow) -> None:

@@ -71,9 +71,9 @@ async def test_a_retry_is_followed_from_one_proxy_to_the_next(server, proxied, t
         async with proxied(ProxySettings(recover=False, keep="failures", sample=0), tmp_path / folder) as (_, send):
             await send(task("Look."))
 
-    shown = swarm("inspect", tmp_path).stdout
-    assert "Think-only stops: 1 of 1 first attempts" in shown
-    assert "Agents lost: 0 of 1" in shown
+    summary = swarm_json("inspect", tmp_path)
+    assert (summary["attempts"], summary["first_attempts"]["requests"]) == (2, 1)
+    assert summary["agents"] == {"completed": 1, "failed": 0}
 
 
 async def test_an_agent_that_starts_others_is_a_lead(server, proxied, tmp_path):

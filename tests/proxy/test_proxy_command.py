@@ -1,51 +1,30 @@
 import asyncio
-import json
 import random
-import subprocess
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from http.client import HTTPException
 
 import pytest
 
 from swarm.cli.sizes import read_size
 from swarm.record import open_run
-from tests.support.command import SWARM, swarm, swarm_json
-from tests.support.server import MODEL, Answer, chat_answer, chat_events
+from tests.proxy.operating import proxy_process
+from tests.support.command import swarm, swarm_json
+from tests.support.server import Answer, chat_answer, chat_events
 
 
-@contextmanager
-def running(server, out, *flags, before=()):
-    """The proxy's process, and a function that sends it a request."""
-    command = [*before, *SWARM, "proxy", "--upstream", server.url, "--port", "0", "--out", out, *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as proxy:
-        try:
-            url = proxy.stdout.readline().split()[2]
-            assert url.startswith("http://127.0.0.1:")
-
-            def send(*messages):
-                body = json.dumps({"model": MODEL, "stream": True, "messages": messages}).encode()
-                opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-                with opener.open(f"{url}/chat/completions", body) as reply:
-                    assert reply.read().endswith(b"data: [DONE]\n\n")
-
-            yield proxy, send
-        finally:
-            proxy.kill()
+def running(server, out, *flags, **options):
+    return proxy_process("--upstream", server.url, "--out", out, "--no-recover", *flags, **options)
 
 
 def test_the_command_repairs_records_and_stops_cleanly(server, tmp_path):
     call = {"id": "functions_Read_0", "function": {"name": "Read", "arguments": "{}"}}
     turn = {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": [call]}
-    with running(server, tmp_path, "--no-repairs", "--ids") as (proxy, send):
-        send(turn)
-        proxy.terminate()
-        printed = proxy.communicate()[0]
+    with running(server, tmp_path, "--no-repairs", "--ids") as proxy:
+        proxy.send(turn)
+        printed = proxy.stop()
 
     assert server.bodies[0]["messages"] == [turn | {"tool_calls": [call | {"id": "functions.Read:0"}]}]
-    assert proxy.returncode == 0
     assert "1  Ids changed" in printed
     assert swarm_json("inspect", tmp_path)["symptoms"] == {"ok": 1}
 
@@ -59,15 +38,14 @@ def test_a_bad_upstream_is_a_usage_error():
 def test_ctrl_c_writes_the_attempts_that_wait_for_a_hanging_server(server, tmp_path, presses):
     server.routes["/detokenize"] = server.routes["/version"] = lambda body: asyncio.Event().wait()
     server.play(chat_answer("Hm.", raw="Hm.</think>"))
-    with running(server, tmp_path) as (proxy, send):
+    with running(server, tmp_path) as proxy:
         for task in range(20):
-            send({"role": "user", "content": str(task)})
-        for _ in range(presses):
-            proxy.terminate()
+            proxy.send({"role": "user", "content": str(task)})
+        for _ in range(presses - 1):
+            proxy.process.terminate()
             time.sleep(0.3)
-        printed, warned = proxy.communicate()
+        printed = proxy.stop()
 
-    assert "Traceback" not in warned
     assert "20  Attempts written with their raw tokens undecoded" in printed
     run = open_run(tmp_path)
     assert (len(list(run.attempts())), len(run.outcomes), len(run.notes)) == (20, 20, 1)
@@ -75,16 +53,15 @@ def test_ctrl_c_writes_the_attempts_that_wait_for_a_hanging_server(server, tmp_p
 
 def test_what_does_not_fit_on_the_disk_is_counted_everywhere(server, tmp_path):
     small_files = ("sh", "-c", 'ulimit -f 200 && exec "$@"', "sh")
-    with running(server, tmp_path, before=small_files) as (proxy, send):
+    with running(server, tmp_path, before=small_files) as proxy:
         for task in range(10):
-            send({"role": "user", "content": random.Random(task).randbytes(30_000).hex()})
-        proxy.terminate()
-        printed, warned = proxy.communicate()
+            proxy.send({"role": "user", "content": random.Random(task).randbytes(30_000).hex()})
+        printed = proxy.stop()
 
     kept = [attempt.exchange().request for attempt in open_run(tmp_path).attempts()]
     assert 0 < len(kept) < 10
     assert set(kept) < set(server.requests)
-    assert warned.count("Recording failed") == 1
+    assert printed.count("Recording failed") == 1
     assert f"The record lacks {10 - len(kept)} of 10 attempts." in printed
     assert f"could not record {10 - len(kept)} attempt(s)" in swarm("inspect", tmp_path).stdout
 
@@ -94,25 +71,24 @@ def test_sigterm_lets_a_running_reply_end_and_counts_its_failure(server, tmp_pat
     first, *rest = chat_events("Hm.", raw="Hm.</think><|im_end|>")
     server.play(Answer([first, 1.5 if ends_in_time else 60, *rest]))
     with (
-        running(server, tmp_path, "--drain", "30" if ends_in_time else "1") as (proxy, send),
+        running(server, tmp_path, "--drain", "30" if ends_in_time else "1") as proxy,
         ThreadPoolExecutor() as pool,
     ):
-        reply = pool.submit(send, {"role": "user", "content": "Look."})
+        reply = pool.submit(proxy.send, {"role": "user", "content": "Look."})
         while not (server.requests or reply.done()):
             time.sleep(0.01)
-        proxy.terminate()
-        printed, warned = proxy.communicate()
+        printed = proxy.stop()
 
-    assert (proxy.returncode, "Failures: 1 of 1 replies" in printed) == (0, True)
+    assert f"The server failed {1 if ends_in_time else 0} of 1 request." in printed
     assert reply.exception() is None if ends_in_time else isinstance(reply.exception(), HTTPException | OSError)
-    assert ("1 request(s) had not ended" in warned) != ends_in_time
-    assert swarm_json("inspect", tmp_path)["symptoms"] == {"think_only" if ends_in_time else "cut": 1}
+    assert ("1 request(s) had not ended" in printed) != ends_in_time
+    assert swarm_json("inspect", tmp_path)["symptoms"] == {"think_only" if ends_in_time else "ok": 1}
 
 
 def test_a_killed_proxy_goes_on_in_its_folder(server, tmp_path):
     for starts in (1, 2):
-        with running(server, tmp_path) as (_, send):
-            send({"role": "user", "content": f"Start {starts}"})
+        with running(server, tmp_path) as proxy:
+            proxy.send({"role": "user", "content": f"Start {starts}"})
             while sum(file.read_bytes().count(b"\n") for file in tmp_path.rglob("attempts.jsonl")) < starts:
                 time.sleep(0.01)
     assert swarm_json("inspect", tmp_path)["symptoms"] == {"ok": 2}

@@ -1,31 +1,27 @@
-"""The live page's memory and its routes."""
+"""The live page's routes."""
 
+import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
 
-from swarm.proxy.live.access import refusal
-from swarm.proxy.live.shelf import LARGEST_REQUEST, Shelf
-from swarm.proxy.live.shown import show_failure
-from swarm.proxy.live.timeline import Kind, new_rings
+from swarm.proxy.live.access import refusal, token_for_path
+from swarm.proxy.live.traffic import Traffic
 from swarm.proxy.live.views import failure_view, request_file, span_view
-from swarm.record.types import LAB_MODEL_PREFIX, SCRIPTED_NOTICE
-from swarm.repairs.flow import Flow
-from swarm.wire import Endpoint
-from swarm.wire.redaction import redact_exchange, redact_text
+from swarm.proxy.router import Router
+from swarm.record.types import SCRIPTED_NOTICE
+from swarm.repairs.settings import ProxySettings
 
-_Answer = Callable[[web.Request], web.Response]
+_Handler = Callable[[web.Request], Awaitable[web.Response]]
 
-_ASSETS = {
-    "": ("index.html", "text/html"),
-    "page.css": ("page.css", "text/css"),
-    "page.js": ("page.js", "text/javascript"),
-}
+_PATIENCE_SECONDS = 1
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": (
@@ -42,102 +38,84 @@ _GONE = "swarm proxy: this failure's request is no longer held. Take a newer one
 
 
 class LivePage:
-    """Failure rates, causes and the latest failures of one proxy process. Nothing is written to disk."""
+    """Failure rates, causes and the latest failures of one proxy."""
 
-    def __init__(self, upstream: Endpoint, token: str) -> None:
-        self._token = token
-        self._secrets = (*upstream.secrets, token)
-        self._upstream = redact_text(repr(upstream), self._secrets)
-        self._started = time.time()
-        self._rings, self._shelf = new_rings(), Shelf()
-        self._scripted = False
+    def __init__(self, router: Router, settings: ProxySettings, token: str) -> None:
+        self._router, self._settings, self._token = router, settings, token
+        self.traffic = Traffic(router, token)
+        self._reading: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def reading(self, folder: Path) -> AsyncIterator[None]:
+        """Read the folder's history in the background."""
+        self._reading = asyncio.create_task(self.traffic.read_folder(folder, self._settings.chosen_format))
+        try:
+            yield
+        finally:
+            self._reading.cancel()
 
     def mount(self, app: web.Application) -> None:
-        """Add `/swarm` and all below it, but for the proxy's other routes there."""
         app.router.add_get("/swarm", _redirect)
-        for path, (name, content_type) in _ASSETS.items():
-            body = (files(__package__) / "static" / name).read_bytes()
-            app.router.add_get(f"/swarm/{path}", partial(self._guarded, partial(_asset, body, content_type)))
+        # A browser asks for these without the token. They are the same for every proxy.
+        app.router.add_get("/swarm/page.css", partial(_asset, "page.css", "text/css"))
+        app.router.add_get("/swarm/page.js", partial(_asset, "page.js", "text/javascript"))
+        app.router.add_get("/swarm/", partial(self._guarded, partial(_asset, "index.html", "text/html")))
         app.router.add_get("/swarm/state", partial(self._guarded, self._state))
         app.router.add_get("/swarm/failures/{id}", partial(self._guarded, self._failure))
         app.router.add_get("/swarm/requests/{id}", partial(self._guarded, self._request))
-        # A browser sends the token with every path below /swarm/, so none of them may be relayed upstream.
-        app.router.add_route(
-            "*", "/swarm/{rest:(?!health$|metrics$|alerts[.]yml$).+}", partial(self._guarded, _not_found)
-        )
 
-    def add(self, flow: Flow) -> None:
-        """Count a reply, and hold on to it if it failed."""
-        verdict, reply, exchange = flow.attempts[0].verdict, flow.attempts[0].attempt.reply, flow.tries[0].exchange
-        when = exchange.ended or time.time()
-        failure = (
-            None if verdict.symptom == "ok" else Kind(verdict.symptom, verdict.cause, flow.delivery().symptom == "ok")
-        )
-        second = int(when)
-        for ring in self._rings.values():
-            ring.add(second, failure)
-        # Any client can ask for the lab's model. Only the lab answers to that name.
-        if reply.error is None and (reply.model or flow.model).startswith(LAB_MODEL_PREFIX):
-            self._scripted = True
-        if failure:
-            secrets, request = (*self._secrets, *flow.secrets), None
-            if len(exchange.request) <= LARGEST_REQUEST:
-                clean, secrets = redact_exchange(exchange, reply, secrets)
-                request = clean.request
-            self._shelf.add(failure, show_failure(flow, when, secrets), request)
-
-    async def _guarded(self, answer: _Answer, request: web.Request) -> web.Response:
+    async def _guarded(self, handler: _Handler, request: web.Request) -> web.Response:
         refused = refusal(request, self._token)
-        response = answer(request) if refused is None else refused
+        response = await handler(request) if refused is None else refused
         response.headers.update(_HEADERS)
         return response
 
-    def _state(self, request: web.Request) -> web.Response:
-        if (ring := self._rings.get(request.query.get("span", "hour"))) is None:
-            return web.Response(status=400, text=f"swarm proxy: `span` is one of {', '.join(self._rings)}.\n")
-        now = time.time()
-        return _json(
-            span_view(ring, now, self._upstream)
-            | {
-                "now": now,
-                "started": self._started,
-                "upstream": self._upstream,
-                "notice": SCRIPTED_NOTICE if self._scripted else None,
-                "failures": [
-                    {"id": each.id, "has_request": each.request is not None}
-                    for each in reversed(self._shelf.held.values())
-                ],
-            }
-        )
+    async def _state(self, request: web.Request) -> web.Response:
+        traffic = self.traffic
+        if (timeline := traffic.timelines.get(request.query.get("span", "hour"))) is None:
+            return web.Response(status=400, text=f"swarm proxy: `span` is one of {', '.join(traffic.timelines)}.\n")
+        await self._router.check(_PATIENCE_SECONDS)
+        unread = (await asyncio.wait([self._reading], timeout=_PATIENCE_SECONDS))[1] if self._reading else None
+        now, upstreams, failures = time.time(), self._router.upstreams, reversed(traffic.failures.oldest_first)
+        about = {
+            "now": now,
+            "started": traffic.started,
+            "upstreams": [{"url": traffic.address_of(each), "trouble": each.trouble} for each in upstreams],
+            "notice": SCRIPTED_NOTICE if traffic.is_scripted else None,
+            "has_folder": self._reading is not None,
+            "is_reading_folder": bool(unread),
+            "failures": [{"id": each.id, "has_request": each.request is not None} for each in failures],
+        }
+        return _json(span_view(traffic, timeline, now, self._settings) | about)
 
-    def _failure(self, request: web.Request) -> web.Response:
-        if (held := self._shelf.held.get(request.match_info["id"])) is None:
+    async def _failure(self, request: web.Request) -> web.Response:
+        if (failure := self.traffic.failures.find(request.match_info["id"])) is None:
             return web.Response(status=404, text=_GONE)
         # Behind a gateway, only the browser knows the page's address.
         page_url = request.query.get("page", f"{request.scheme}://{request.host}/swarm/")
         if not _PAGE_URL.fullmatch(page_url):
             return web.Response(status=400, text="swarm proxy: `page` is the page's URL, with its last slash.\n")
-        return _json(failure_view(held, page_url, self._upstream, needs_token=True))
+        path = f"requests/{failure.id}"
+        url = f"{page_url}{path}?token={token_for_path(self._token, f'/swarm/{path}')}"
+        return _json(failure_view(failure, url) | {"request_url": url})
 
-    def _request(self, request: web.Request) -> web.Response:
-        held = self._shelf.held.get(request.match_info["id"])
-        if held is None or held.request is None:
+    async def _request(self, request: web.Request) -> web.Response:
+        failure = self.traffic.failures.find(request.match_info["id"])
+        if failure is None or failure.request is None:
             return web.Response(status=404, text=_GONE)
-        headers = {"Content-Disposition": f'attachment; filename="{request_file(held)}"'}
-        return web.Response(body=held.request, content_type="application/json", headers=headers)
+        headers = {"Content-Disposition": f'attachment; filename="{request_file(failure)}"'}
+        return web.Response(body=failure.request, content_type="application/json", headers=headers)
 
 
 async def _redirect(request: web.Request) -> web.Response:
     # Asking for the token here would have the browser send it with every path of the proxy.
-    return web.Response(status=302, headers={"Location": "swarm/", **_HEADERS})
+    query = request.rel_url.raw_query_string
+    return web.Response(status=302, headers={"Location": f"swarm/?{query}".removesuffix("?"), **_HEADERS})
 
 
-def _asset(body: bytes, content_type: str, request: web.Request) -> web.Response:
-    return web.Response(body=body, content_type=content_type, charset="utf-8")
-
-
-def _not_found(request: web.Request) -> web.Response:
-    return web.Response(status=404, text="swarm proxy: there is nothing here. The live page is at /swarm/.\n")
+async def _asset(name: str, content_type: str, request: web.Request) -> web.Response:
+    body = (files(__package__) / "static" / name).read_bytes()
+    return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
 
 
 def _json(document: object) -> web.Response:

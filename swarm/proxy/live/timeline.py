@@ -1,58 +1,67 @@
-"""Counts of replies over time, in a fixed amount of memory."""
+"""Counts of clients' requests over time, in a fixed amount of memory."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from swarm.diagnose import INFRASTRUCTURE, Cause, Symptom
+from swarm.diagnose import Cause, JudgedAttempt, Outcomes, Symptom
+from swarm.diagnose.vocabulary import Suspicion
+from swarm.proxy.outcome import Outcome, outcome_of
 
 
-class Kind(NamedTuple):
-    """A kind of failure."""
+class FailureKind(NamedTuple):
+    """What was wrong with the server's first reply, and what that came to for the client."""
 
     symptom: Symptom
     cause: Cause
-    recovered: bool
+    outcome: Outcome
 
-    @property
-    def outcome(self) -> str:
-        """What it came to for the client."""
-        return "recovered" if self.recovered else "transport" if self.symptom in INFRASTRUCTURE else "delivered"
+
+def failure_kind(first: JudgedAttempt) -> FailureKind | None:
+    verdict = first.verdict
+    return None if verdict.symptom == "ok" else FailureKind(verdict.symptom, verdict.cause, outcome_of(first))
 
 
 @dataclass(slots=True)
 class Bucket:
-    """The replies that ended in one stretch of time."""
+    """The requests that ended in one stretch of time."""
 
     start: int
-    replies: int = 0
-    failures: Counter[Kind] = field(default_factory=Counter)
+    outcomes: Outcomes = field(default_factory=Outcomes)
+    failures: Counter[FailureKind] = field(default_factory=Counter)
+    suspicions: Counter[Suspicion] = field(default_factory=Counter)
 
 
-class Ring:
+class Timeline:
     """The latest `length` buckets of `seconds` each."""
 
     def __init__(self, seconds: int, length: int) -> None:
-        self.seconds, self._length = seconds, length
+        self.seconds, self.length = seconds, length
         self._buckets = [Bucket(-1) for _ in range(length)]
 
-    def add(self, when: int, failure: Kind | None) -> None:
-        number = when // self.seconds
-        bucket = self._buckets[number % self._length]
-        if bucket.start != number * self.seconds:
-            bucket = self._buckets[number % self._length] = Bucket(number * self.seconds)
-        bucket.replies += 1
-        if failure:
-            bucket.failures[failure] += 1
+    def add(self, attempts: list[JudgedAttempt]) -> None:
+        """Count one request, by its first attempt and the proxy's further tries."""
+        number = int(attempts[-1].attempt.ended) // self.seconds
+        bucket, start = self._buckets[number % self.length], number * self.seconds
+        if bucket.start > start:
+            return
+        if bucket.start < start:
+            bucket = self._buckets[number % self.length] = Bucket(start)
+        bucket.outcomes.add(attempts[0])
+        if kind := failure_kind(attempts[0]):
+            bucket.failures[kind] += 1
+        for judged in attempts:
+            for suspicion in judged.verdict.suspicions:
+                bucket.suspicions[suspicion] += 1
 
     def until(self, now: float) -> list[Bucket]:
         """Every bucket, the empty ones too, from the oldest to the one that is filling."""
         end = int(now) // self.seconds + 1
         held = {bucket.start: bucket for bucket in self._buckets}
-        starts = range((end - self._length) * self.seconds, end * self.seconds, self.seconds)
+        starts = range((end - self.length) * self.seconds, end * self.seconds, self.seconds)
         return [held.get(start) or Bucket(start) for start in starts]
 
 
-def new_rings() -> dict[str, Ring]:
-    """A ring for each span that the page offers."""
-    return {"hour": Ring(60, 60), "day": Ring(30 * 60, 48), "month": Ring(12 * 3600, 60)}
+def new_timelines() -> dict[str, Timeline]:
+    """One for each span that the page offers."""
+    return {"hour": Timeline(60, 60), "day": Timeline(30 * 60, 48), "month": Timeline(12 * 3600, 60)}

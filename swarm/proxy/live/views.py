@@ -4,66 +4,77 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping
 
-import msgspec
-
-from swarm.diagnose import CAUSES, Cause
-from swarm.proxy.live.access import TOKEN_VARIABLE
-from swarm.proxy.live.shelf import Held
-from swarm.proxy.live.timeline import Kind, Ring
+from swarm.diagnose import CAUSES, SUSPICION_MEANINGS, Cause, Deployment, Outcomes, remedy_for
+from swarm.proxy.live.failure import Failure
+from swarm.proxy.live.timeline import FailureKind, Timeline
+from swarm.proxy.live.traffic import Traffic
+from swarm.render.outcomes import details, first_line
+from swarm.repairs import REPAIRS
+from swarm.repairs.settings import ProxySettings
 from swarm.wire.apis import AGENT_APIS
 from swarm.wire.documents import Json
 
 
-def span_view(ring: Ring, now: float, upstream: str) -> Json:
+def span_view(traffic: Traffic, timeline: Timeline, now: float, settings: ProxySettings) -> Json:
     """The counts of one span: in all, by bucket and by cause."""
-    buckets = ring.until(now)
-    failures, causes = Counter[Kind](), Counter[Cause]()
-    for bucket in buckets:
-        failures.update(bucket.failures)
-    for kind, count in failures.items():
-        causes[kind.cause] += count
+    buckets = timeline.until(now)
+    outcomes = sum((each.outcomes for each in buckets), Outcomes())
+    failures = sum((each.failures for each in buckets), Counter[FailureKind]())
+    suspicions = sum((each.suspicions for each in buckets), Counter())
+    deployments = {each.kind.cause: each.deployment for each in traffic.failures.oldest_first}
+    causes = [
+        _cause_view(cause, failures) | _remedy_view(cause, deployments.get(cause), settings)
+        for cause in {kind.cause: None for kind in failures}
+    ]
     return {
-        "seconds": ring.seconds,
-        "total": {"replies": sum(bucket.replies for bucket in buckets), **_outcomes(failures)},
-        "buckets": [{"start": each.start, "replies": each.replies, **_outcomes(each.failures)} for each in buckets],
-        "causes": [_cause_view(cause, failures, upstream) for cause, _ in causes.most_common()],
+        "seconds": timeline.seconds,
+        "first_line": first_line(outcomes),
+        "details": details(outcomes),
+        "suspicions": [(name, count, SUSPICION_MEANINGS[name]) for name, count in suspicions.most_common()],
+        "total": {"requests": outcomes.requests, **_by_outcome(failures)},
+        "buckets": [
+            {"start": each.start, "requests": each.outcomes.requests, **_by_outcome(each.failures)} for each in buckets
+        ],
+        "causes": sorted(causes, key=lambda cause: -cause["failed"]),
     }
 
 
-def failure_view(held: Held, page_url: str, upstream: str, *, needs_token: bool) -> Json:
+def failure_view(failure: Failure, request_url: str) -> Json:
     """One failure, with the command that isolates it, if `swarm isolate` speaks its API."""
-    file, api = request_file(held), held.shown.api
-    header = f' -H "Authorization: Bearer ${TOKEN_VARIABLE}"' if needs_token else ""
-    fetch = f"curl -fsS{header} {shlex.join(['-o', file, f'{page_url}requests/{held.id}'])}"
-    isolate = shlex.join(["swarm", "isolate", file, "--api", api, "--endpoint", upstream])
-    command = f"{fetch} &&\n  {isolate}" if api in AGENT_APIS else None
-    return msgspec.structs.asdict(held.shown) | {"outcome": held.kind.outcome, "command": command}
+    command, file = None, request_file(failure)
+    if failure.api in AGENT_APIS:
+        fetch = shlex.join(["curl", "-fsS", "-o", file, request_url])
+        isolate = ["swarm", "isolate", file, "--api", str(failure.api), "--endpoint", str(failure.deployment.endpoint)]
+        command = f"{fetch} &&\n  {shlex.join(isolate)}"
+    facts = {"time": failure.time, "model": failure.model, "api": failure.api, "steps": failure.steps}
+    return facts | failure.kind._asdict() | {"command": command}
 
 
-def request_file(held: Held) -> str:
-    return f"request-{held.id}.json"
+def request_file(failure: Failure) -> str:
+    return f"request-{failure.id}.json"
 
 
-def _outcomes(failures: Mapping[Kind, int]) -> dict[str, int]:
+def _by_outcome(failures: Mapping[FailureKind, int]) -> dict[str, int]:
     """Each failure is in `failed`, and in one of the other three."""
-    counts = {"failed": sum(failures.values()), "delivered": 0, "recovered": 0, "transport": 0}
+    counts = {"failed": sum(failures.values()), "cured": 0, "bad_reply": 0, "error": 0}
     for kind, count in failures.items():
         counts[kind.outcome] += count
     return counts
 
 
-def _cause_view(cause: Cause, failures: Mapping[Kind, int], upstream: str) -> Json:
+def _cause_view(cause: Cause, failures: Mapping[FailureKind, int]) -> Json:
     facts, symptoms = CAUSES[cause], Counter[str]()
     own = {kind: count for kind, count in failures.items() if kind.cause == cause}
     for kind, count in own.items():
         symptoms[kind.symptom] += count
-    # There may be no run folder. Each failure has an isolate command of its own.
-    commands = [command for command in facts.remedy.commands if "RUN_FOLDER" not in command]
-    return _outcomes(own) | {
-        "cause": cause,
-        "symptoms": symptoms.most_common(),
-        "meaning": facts.meaning,
-        "culprit": facts.culprit,
-        "remedy": facts.remedy.text,
-        "commands": [command.replace("URL", shlex.quote(upstream)) for command in commands],
-    }
+    words = {"cause": cause, "symptoms": symptoms.most_common(), "meaning": facts.meaning, "culprit": facts.culprit}
+    return words | _by_outcome(own)
+
+
+def _remedy_view(cause: Cause, deployment: Deployment | None, settings: ProxySettings) -> Json:
+    """The fix at the root, after any cure that this proxy was started without."""
+    remedy = remedy_for(cause, deployment or Deployment(proxy_cures=True))
+    cures = [each for each in REPAIRS if cause in each.cures or (cause, each.name) == ("unknown", "recover")]
+    off = ", ".join(f"`--{each.flag}`" for each in cures if each.on_by_default and not each.is_on(settings))
+    advice = f"This proxy runs without {off}, which may cure it. " if off else ""
+    return {"remedy": advice + remedy.text, "commands": remedy.commands}

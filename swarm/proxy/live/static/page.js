@@ -7,11 +7,14 @@ const SPANS = {
   day: { name: "the last day", bucket: "half hour" },
   month: { name: "the last 30 days", bucket: "12 hours" },
 };
-const OUTCOMES = ["delivered", "transport", "recovered"];
+const OUTCOME_WORDS = { bad_reply: "bad reply delivered", error: "error delivered", cured: "cured" };
+const OUTCOMES = Object.keys(OUTCOME_WORDS);
 const TOP_RATES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1];
 const MARKER = /(<\|[^<>\s]{1,60}\|>|<\uff5c[^<>\s]{1,60}\uff5c>|<\/?(?:think|tool_call)>|\[… [\d,]+ characters …\])/;
 // Without any user name and password, which fetch refuses.
 const PAGE = location.origin + location.pathname;
+// Without it, the browser has the token as a password.
+const TOKEN = new URLSearchParams(location.search).get("token") ?? "";
 
 const causes = new Map();
 const failures = new Map();
@@ -25,7 +28,7 @@ let round = 0;
 const $ = (selector, root = document) => root.querySelector(selector);
 const number = (count) => count.toLocaleString("en");
 const counted = (count, one, many) => `${number(count)} ${count === 1 ? one : many}`;
-const replies = (count) => counted(count, "reply", "replies");
+const requests = (count) => counted(count, "request", "requests");
 const sentence = (clause) => `${clause[0].toUpperCase()}${clause.slice(1)}.`;
 const fromTemplate = (id) => $(id).content.firstElementChild.cloneNode(true);
 
@@ -61,6 +64,11 @@ function writeOrHide(node, text) {
   write(node, text ?? "");
 }
 
+function writeAll(list, items) {
+  while (list.children.length > items.length) list.lastChild.remove();
+  items.forEach(([tag, text], index) => write(list.children[index] ?? list.appendChild(element(tag)), text));
+}
+
 // Each match of the pattern's one group goes into a `tag`.
 function writeMarked(node, text, pattern, tag) {
   node.replaceChildren(...text.split(pattern).map((piece, index) => (index % 2 ? element(tag, piece) : piece)));
@@ -71,7 +79,7 @@ function writeProse(node, text) {
 }
 
 async function get(path, query) {
-  const response = await fetch(`${PAGE}${path}?${new URLSearchParams(query)}`, {
+  const response = await fetch(`${PAGE}${path}?${new URLSearchParams({ ...query, token: TOKEN })}`, {
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
   if (!response.ok) throw Object.assign(new Error(response.statusText), { status: response.status });
@@ -88,14 +96,32 @@ async function refresh() {
   if (error) return showTrouble(error);
   state = { ...latest, span };
   $("#trouble").hidden = true;
+  // Nothing may move the row that is being read: neither new rows above it, nor a page that gets shorter.
+  const reading = [...document.querySelectorAll("#failures [open]")].find(isBeingRead);
+  const before = reading?.getBoundingClientRect().top;
+  if (reading) $(".body", reading).style.minHeight = `${$(".body", reading).offsetHeight}px`;
   showOverview();
   showChart();
   showCauses();
   showFailures(arrived);
+  if (reading) scrollBy(0, reading.getBoundingClientRect().top - before);
+}
+
+function choose(name) {
+  span = name;
+  for (const button of $("#spans").children) button.setAttribute("aria-pressed", button.value === name);
 }
 
 async function load() {
-  const latest = await get("state", { span });
+  let latest = await get("state", { span });
+  // The page opens with the shortest span that has traffic.
+  for (const longer of state || latest.total.requests || !latest.has_folder ? [] : ["day", "month"]) {
+    const other = await get("state", { span: longer });
+    if (!other.total.requests) continue;
+    latest = other;
+    choose(longer);
+    break;
+  }
   return { latest, arrived: await newFailures(latest.failures) };
 }
 
@@ -118,7 +144,7 @@ async function newFailures(listed) {
 
 function showTrouble(error) {
   const what = [401, 403].includes(error.status)
-    ? "The proxy no longer lets this browser in. Reload the page."
+    ? "The proxy no longer takes this token. Open the address that it printed when it started."
     : `The proxy is not answering.${paused ? "" : " This page keeps trying."}`;
   const age = state ? ` What you see is from ${clock(state.now, { day: true, exact: true })}.` : "";
   writeOrHide($("#trouble"), what + age);
@@ -128,19 +154,28 @@ function showTrouble(error) {
 function showOverview() {
   const { total } = state;
   const spanName = SPANS[state.span].name;
-  document.title = total.replies ? `${percent(total.failed, total.replies)} failed · swarm proxy` : "swarm proxy";
-  write($("#about"), `In front of ${state.upstream} since ${clock(state.started, { day: true })}`);
+  document.title = total.requests ? `${percent(total.failed, total.requests)} failed · swarm proxy` : "swarm proxy";
+  write($("#about"), `In front of ${state.upstreams.map(({ url }) => url).join(", ")}. Showing ${spanName}.`);
+  const down = state.upstreams.filter(({ trouble }) => trouble);
+  writeOrHide($("#down"), down.map(({ url, trouble }) => `The server at ${url} is down: ${trouble}.`).join("\n"));
+  if (down.length) document.title = "Server down · swarm proxy";
+  $("#reading").hidden = !state.is_reading_folder;
+  const started = `This proxy started on ${clock(state.started, { day: true })}`;
+  write($("#reach"), `${started}, ${state.has_folder ? "and also shows what its folder holds" : "and would need --out to show earlier traffic"}.`);
+  write($("#first-line"), state.first_line);
+  writeAll($("#details"), state.details.map((line) => ["li", line]));
+  $("#suspicions-section").hidden = !state.suspicions.length;
+  writeAll($("#suspicions"), state.suspicions.flatMap(([name, count, meaning]) => [["dt", `${name} (${number(count)})`], ["dd", meaning]]));
   writeOrHide($("#notice"), state.notice);
-  $("#empty").hidden = total.replies > 0;
-  $("#rates").hidden = $("#causes-section").hidden = !total.replies;
+  $("#empty").hidden = total.requests > 0;
+  $("#rates").hidden = $("#causes-section").hidden = !total.requests;
   const baseUrl = new URL("../v1", PAGE).href;
-  write($("#empty-title"), state.started < state.buckets[0].start ? `No replies in ${spanName}` : "No replies yet");
+  write($("#empty-title"), `No requests in ${spanName}`);
   write($("#base-url"), baseUrl);
   write($("#try-it"), `swarm run --agents 2 --endpoint '${baseUrl.replaceAll("'", "%27")}'`);
-  write($("#failed h2"), `Failed in ${spanName}`);
   for (const name of ["failed", ...OUTCOMES]) {
-    write($(`#${name} strong`), percent(total[name], total.replies));
-    write($(`#${name} p`), `${number(total[name])} of ${replies(total.replies)}`);
+    write($(`#${name} strong`), percent(total[name], total.requests));
+    write($(`#${name} p`), `${number(total[name])} of ${requests(total.requests)}`);
   }
 }
 
@@ -159,15 +194,15 @@ function setHeight(bar, share) {
 
 function showChart() {
   const { buckets } = state;
-  const worst = Math.max(...buckets.map((bucket) => bucket.failed / (bucket.replies || 1)));
+  const worst = Math.max(...buckets.map((bucket) => bucket.failed / (bucket.requests || 1)));
   const top = TOP_RATES.find((rate) => rate >= (worst || 0.01));
-  const busiest = Math.max(1, ...buckets.map((bucket) => bucket.replies));
+  const busiest = Math.max(1, ...buckets.map((bucket) => bucket.requests));
   const [bars, volumes] = [columns($("#bars"), OUTCOMES), columns($("#volume"), [""])];
   buckets.forEach((bucket, index) => {
-    OUTCOMES.forEach((name, part) => setHeight(bars[index].children[part], bucket[name] / (bucket.replies || 1) / top));
-    setHeight(volumes[index].firstChild, bucket.replies / busiest);
+    OUTCOMES.forEach((name, part) => setHeight(bars[index].children[part], bucket[name] / (bucket.requests || 1) / top));
+    setHeight(volumes[index].firstChild, bucket.requests / busiest);
   });
-  write($("#chart-title"), `Failure rate by ${SPANS[state.span].bucket}`);
+  write($("#chart-title"), `The server's failure rate, by ${SPANS[state.span].bucket}`);
   write($("#top-rate"), percent(top, 1));
   write($("#mid-rate"), percent(top, 2));
   write($("#top-volume"), number(busiest));
@@ -187,9 +222,9 @@ function point(index) {
   const bucket = state.buckets[pointed ?? last];
   const start = clock(bucket.start, { day: state.span !== "hour" });
   const time = (pointed ?? last) === last ? `Since ${start}` : `${start} to ${clock(bucket.start + state.seconds)}`;
-  const counts = `${number(bucket.failed)} of ${replies(bucket.replies)} failed (${percent(bucket.failed, bucket.replies)})`;
-  const saved = bucket.recovered ? `, ${number(bucket.recovered)} recovered` : "";
-  write($("#readout"), `${time}: ${bucket.replies ? counts + saved : "no replies"}`);
+  const counts = `${number(bucket.failed)} of ${requests(bucket.requests)} failed (${percent(bucket.failed, bucket.requests)})`;
+  const saved = bucket.cured ? `, ${number(bucket.cured)} cured` : "";
+  write($("#readout"), `${time}: ${bucket.requests ? counts + saved : "no requests"}`);
 }
 
 function newCause(cause) {
@@ -197,8 +232,6 @@ function newCause(cause) {
   write($(".name", row), cause.cause);
   write($(".meaning", row), cause.meaning);
   write($(".culprit", row), sentence(cause.culprit));
-  writeProse($(".remedy", row), cause.remedy);
-  writeOrHide($(".commands", row), cause.commands.join("\n"));
   row.open = !causes.size;
   return row;
 }
@@ -206,13 +239,15 @@ function newCause(cause) {
 function showCauses() {
   const { total } = state;
   const list = $("#causes");
-  writeOrHide($("#no-causes"), total.failed ? null : `No reply failed in ${SPANS[state.span].name}.`);
+  writeOrHide($("#no-causes"), total.failed ? null : `It failed no request in ${SPANS[state.span].name}.`);
   const rows = state.causes.map((cause) => {
     if (!causes.has(cause.cause)) causes.set(cause.cause, newCause(cause));
     const row = causes.get(cause.cause);
+    if (row.dataset.remedy !== cause.remedy) writeProse($(".remedy", row), (row.dataset.remedy = cause.remedy));
+    writeOrHide($(".commands", row), cause.commands.join("\n"));
     write($(".count", row), `${number(cause.failed)} of ${counted(total.failed, "failure", "failures")}`);
     write($(".symptoms", row), cause.symptoms.map(([name, count]) => `${name} (${number(count)})`).join(", "));
-    write($(".saved", row), `${number(cause.recovered)} of ${number(cause.failed)}`);
+    write($(".saved", row), `${number(cause.cured)} of ${number(cause.failed)}`);
     for (const name of OUTCOMES) $(`.share .${name}`, row).style.width = `${(100 * cause[name]) / total.failed}%`;
     return row;
   });
@@ -224,54 +259,46 @@ function showCauses() {
   });
 }
 
-function rawNote(failure) {
-  if (failure.replayed) return "These are not this reply's tokens. They come from a replay that failed in the same way.";
-  if (failure.generated !== null) return failure.generated ? null : "The raw tokens decode to no text.";
-  if (!failure.undecoded_tokens) return "No raw tokens came with this reply.";
-  return `${counted(failure.undecoded_tokens, "raw token", "raw tokens")} came with this reply, and were not decoded.`;
+function newPanel([title, fields]) {
+  const panel = element("div");
+  const list = element("dl", "", "received");
+  panel.append(element("h4", title));
+  for (const [name, text] of fields) {
+    const value = name ? element("dd", "none", text ? "" : "none") : element("pre", "", "raw");
+    if (text) writeMarked(value, text, MARKER, "mark");
+    if (name) list.append(element("dt", name), value);
+    else panel.appendChild(value).tabIndex = 0;
+  }
+  if (list.children.length) panel.append(list);
+  return panel;
 }
 
-function circumstances(failure) {
-  const repairs = failure.repairs.length
-    ? ` Repairs: ${failure.repairs.join(", ")}. Request and reply are as they passed between the proxy and the server.`
-    : "";
-  const saved = failure.recovered ? " The client never saw this failure." : "";
-  return `API: ${failure.api}${failure.streamed ? ", streamed" : ""}.${saved}${repairs}`;
+function newStep({ title, note, panels }) {
+  const [step, evidence, sides] = [element("li"), element("p", "", "evidence"), element("div", "", "sides")];
+  writeProse(evidence, note);
+  sides.append(...panels.map(newPanel));
+  step.append(element("h3", title), evidence, sides);
+  return step;
 }
 
-function newFailure(id, failure) {
+function newFailure(failure) {
   const row = fromTemplate("#failure");
-  const { outcome } = failure;
-  row.dataset.cause = failure.cause;
+  Object.assign(row.dataset, { cause: failure.cause, time: failure.time, api: failure.api ?? "" });
   write($("time", row), clock(failure.time, { day: true, exact: true }));
   write($(".name", row), failure.cause);
-  write($(".symptom", row), `seen as ${failure.symptom}`);
+  write($(".symptom", row), `sent as ${failure.symptom}`);
   write($(".model", row), failure.model);
   $(".model", row).title = failure.model;
-  $(".outcome i", row).className = outcome;
-  write($(".outcome span", row), outcome === "transport" ? "error or cut" : outcome);
-  writeProse($(".evidence", row), failure.evidence);
-  write($(".circumstances", row), circumstances(failure));
-  write($(".raw-title", row), failure.replayed ? "The model generated, in a replay" : "The model generated");
-  writeOrHide($(".raw-note", row), rawNote(failure));
-  writeMarked($(".raw", row), failure.generated ?? "", MARKER, "mark");
-  $(".raw", row).hidden = !failure.generated;
-  write($(".received-title", row), failure.recovered ? "The server sent" : "The client received");
-  for (const [name, text] of failure.received) {
-    const value = element("dd", "none", "none");
-    if (text) {
-      value.className = "";
-      writeMarked(value, text.trim() ? text : JSON.stringify(text), MARKER, "mark");
-    }
-    $(".received", row).append(element("dt", name), value);
-  }
+  $(".outcome i", row).className = failure.outcome;
+  write($(".outcome span", row), OUTCOME_WORDS[failure.outcome]);
+  $(".steps", row).append(...failure.steps.map(newStep));
   writeOrHide($(".command", row), failure.command);
   write($(".command-note", row), failure.command
     ? "This saves the request, prompt and all, and replays it many times on your server. It reads the server's key from OPENAI_API_KEY."
     : `swarm isolate cannot replay requests of the ${failure.api} API.`);
   $(".copy", row).hidden = !failure.command;
   $(".copy", row).onclick = () => copy($(".command", row), $(".copy", row));
-  $(".download", row).href = `${PAGE}requests/${id}`;
+  $(".download", row).href = failure.request_url;
   // These failures happen where the output ends.
   row.addEventListener("toggle", () => {
     for (const box of row.querySelectorAll(".raw, .received dd")) box.scrollTop = box.scrollHeight;
@@ -293,12 +320,10 @@ async function copy(command, button) {
 
 function showFailures(arrived) {
   const list = $("#failures");
-  const reading = [...list.querySelectorAll("[open]")].find(isBeingRead);
-  const before = reading?.getBoundingClientRect().top;
   for (const [id, failure] of [...arrived].reverse()) {
     if (!failure) continue;
-    failures.set(id, newFailure(id, failure));
-    list.prepend(failures.get(id));
+    failures.set(id, newFailure(failure));
+    list.insertBefore(failures.get(id), [...list.children].find((row) => row.dataset.time <= failure.time) ?? null);
   }
   const held = new Map(state.failures.map((each) => [each.id, each.has_request]));
   for (const [id, row] of failures) {
@@ -306,14 +331,13 @@ function showFailures(arrived) {
       row.remove();
       failures.delete(id);
     }
-    const why = held.has(id) ? "Its request was too large to hold." : "The proxy no longer holds this failure.";
+    const lack = row.dataset.api ? "Its request was too large to hold." : "Its request was not recorded.";
+    const why = held.has(id) ? lack : "The proxy no longer holds this failure.";
     $(".isolate", row).hidden = !held.get(id);
     writeOrHide($(".gone", row), held.get(id) ? null : `${why} Isolate another of its kind, or the folder of --out.`);
   }
   $("#failures-section").hidden = !failures.size;
   showFiltered();
-  // New rows above must not push away the one that is being read.
-  if (reading) scrollBy(0, reading.getBoundingClientRect().top - before);
 }
 
 function isBeingRead(row) {
@@ -333,8 +357,7 @@ function showFiltered() {
 
 for (const button of $("#spans").children) {
   button.onclick = () => {
-    span = button.value;
-    for (const other of $("#spans").children) other.setAttribute("aria-pressed", other === button);
+    choose(button.value);
     refresh();
   };
 }
