@@ -7,6 +7,7 @@ over the rest. At the end, each request's record is held against what its client
 
 import asyncio
 import json
+import logging
 import random
 import re
 import signal
@@ -204,6 +205,8 @@ def _fault_of(request, first):
 @click.command(help=__doc__)
 @click.option("--requests", "count", type=click.IntRange(1000), default=100_000, show_default=True)
 def main(count):
+    # The scripted server would log each hang-up.
+    logging.getLogger("aiohttp.server").disabled = True
     requests, server = list(planned(count)), ScriptedServer()
     server.routes |= {route: partial(respond, requests, api) for api, route in ROUTES.items()}
     server.routes["/v1/models"] = lambda body: error_answer(404, "This server has no list.")

@@ -86,7 +86,12 @@ _SECTIONS = (
     help="A TOML file of settings, named as these flags are.",
 )
 @click.option("--ca-file", type=_FILE, help="Also trust the authorities in this PEM file.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="json logs an object a line.")
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    help="json logs an object a line.",
+)
 @click.option("--port", type=click.IntRange(0, 65535), default=8001, show_default=True, help="0 takes a free port.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(

@@ -84,10 +84,11 @@ class FailureLog:
         first, repairs = flow.attempts[0], list(map(flag_of, flow.repairs))
         attempt, verdict = first.attempt, first.verdict
         where = f"{attempt.agent}, step {attempt.step + 1}" if self._is_recording else time.strftime("%F %T")
-        ending = f"cured by {', '.join(repairs)}" if first.delivered == "ok" else f"delivered as {first.delivered}"
+        ending = "cured" if first.delivered == "ok" else f"delivered as {first.delivered}"
+        used = ", ".join(repairs) or "none"
         log_event(
             "failure",
-            f"{where}: the server sent {verdict.symptom}, cause {verdict.cause}; {ending}",
+            f"{where}: the server sent {verdict.symptom}, cause {verdict.cause}; {ending} (repairs: {used})",
             api=flow.route.name,
             symptom=verdict.symptom,
             cause=verdict.cause,

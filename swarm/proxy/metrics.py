@@ -7,11 +7,12 @@ import prometheus_client as prometheus
 from aiohttp import web
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from swarm.diagnose import INFRASTRUCTURE, SYMPTOM_MEANINGS, Outcomes
+from swarm.diagnose import INFRASTRUCTURE, SUSPICION_MEANINGS, SYMPTOM_MEANINGS, Outcomes
 from swarm.proxy.counters import MEANINGS
 from swarm.proxy.outcome import outcome_of
 from swarm.proxy.router import Router
 from swarm.render.outcomes import first_line
+from swarm.repairs import REPAIRS
 from swarm.repairs.flow import Flow
 from swarm.repairs.ladder import flag_of
 from swarm.text import one_line
@@ -115,3 +116,10 @@ class Metrics:
         """Prometheus sees no increase in a series that begins with its first burst."""
         for outcome, symptom in _DELIVERIES:
             self._delivered.labels(model, outcome, symptom)
+        for metric, values in (
+            (self._repairs, [repair.flag for repair in REPAIRS]),
+            (self._suspicions, SUSPICION_MEANINGS),
+            (self._tokens, ("client", "proxy")),
+        ):
+            for value in values:
+                metric.labels(model, value)

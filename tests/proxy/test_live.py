@@ -64,6 +64,7 @@ async def test_each_span_counts_its_own_requests_and_tells_what_reached_the_clie
     first, facts = hour["causes"][0], CAUSES["unknown"]
     assert (first["failed"], first["cured"], first["symptoms"]) == (2, 1, [["think_only", 2]])
     assert (first["meaning"], first["culprit"]) == (facts.meaning, facts.culprit)
+    assert first["commands"] == []
 
 
 @pytest.mark.parametrize("keep", ["all", "failures", "none"])

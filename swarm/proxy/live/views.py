@@ -72,9 +72,10 @@ def _cause_view(cause: Cause, failures: Mapping[FailureKind, int]) -> Json:
 
 
 def _remedy_view(cause: Cause, deployment: Deployment | None, settings: ProxySettings) -> Json:
-    """The fix at the root, after any cure that this proxy was started without."""
+    """The fix at the root, after any cure that this proxy was started without. A second proxy is never the remedy."""
     remedy = remedy_for(cause, deployment or Deployment(proxy_cures=True))
     cures = [each for each in REPAIRS if cause in each.cures or (cause, each.name) == ("unknown", "recover")]
     off = ", ".join(f"`--{each.flag}`" for each in cures if each.on_by_default and not each.is_on(settings))
     advice = f"This proxy runs without {off}, which may cure it. " if off else ""
-    return {"remedy": advice + remedy.text, "commands": remedy.commands}
+    commands = [each for each in remedy.commands if shlex.split(each)[:2] != ["swarm", "proxy"]]
+    return {"remedy": advice + remedy.text, "commands": commands}

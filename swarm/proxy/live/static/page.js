@@ -294,7 +294,7 @@ function newFailure(failure) {
   $(".steps", row).append(...failure.steps.map(newStep));
   writeOrHide($(".command", row), failure.command);
   write($(".command-note", row), failure.command
-    ? "This saves the request, prompt and all, and replays it many times on your server. It reads the server's key from OPENAI_API_KEY."
+    ? "This saves the request as the server got it, prompt and all, and replays it many times on your server. It reads the server's key from OPENAI_API_KEY."
     : `swarm isolate cannot replay requests of the ${failure.api} API.`);
   $(".copy", row).hidden = !failure.command;
   $(".copy", row).onclick = () => copy($(".command", row), $(".copy", row));
