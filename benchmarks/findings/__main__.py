@@ -30,7 +30,7 @@ ON_REAL_WEIGHTS = (
     thinking.one_stream,
     thinking.stop_chances,
 )
-FROM_PARTIAL_RUNS = (cures.cures_table, thinking.thinking_tables)
+FROM_PARTIAL_RUNS = (cures.cures_table, agents.agents_tables, thinking.thinking_tables)
 
 
 def main() -> None:

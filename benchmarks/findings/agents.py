@@ -10,12 +10,13 @@ import random
 import shutil
 import socket
 import sys
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 
+import msgspec
 import pandas as pd
 
 from benchmarks.findings.journal import Journal
@@ -23,11 +24,12 @@ from swarm import eventloop
 from swarm.agents.launcher import run_swarm
 from swarm.agents.observer import Observer
 from swarm.agents.settings import RunSettings
-from swarm.diagnose import JudgedAttempt, judge_recording
+from swarm.diagnose import JudgedAttempt, Verdict, judge, judge_recording
 from swarm.engines import LabEngine, start_engine
+from swarm.formats import FORMATS
 from swarm.process import supervised
 from swarm.proxy.server import serve_proxy
-from swarm.record import AgentOutcome, open_run
+from swarm.record import AgentOutcome, Attempt, open_run
 from swarm.repairs.settings import NO_REPAIRS
 from swarm.session import Target
 from swarm.wire import Endpoint
@@ -37,6 +39,7 @@ MODEL = "ibm-granite/granite-4.0-350m"
 BLOCKS, TASKS = 4, 12
 ARMS = ("no proxy", "plain retry", "forge-guardrails", "swarm proxy")
 RETRY_ATTEMPTS = 4
+_FORMAT = FORMATS["qwen3-instruct"]
 # A reply takes longer here than a proxy may hold a streamed call back, so the agents ask for whole replies.
 SETTINGS = {"profile": "small", "stream": False, "max_steps": 6, "max_tokens": 256, "backoff_scale": 0, "timeout": 3600}
 
@@ -49,37 +52,72 @@ def real_agents(work: Path, tables: Path) -> None:
 
 
 async def run_blocks(server: Target, work: Path, tables: Path) -> None:
-    journal, results = Journal(work / "agents.jsonl"), []
+    journal = Journal(work / "agents.jsonl")
     for block in range(BLOCKS):
-        results.append(await journal.once(str(block), partial(_run_block, server, block, work / f"agents-{block}")))
-        for table in ("agents", "faults"):
-            rows = [row for result in results for row in result[table]]
-            pd.DataFrame(rows).to_csv(tables / f"real-{table}.csv", index=False)
+        await journal.once(str(block), partial(_run_block, server, block, work))
+        agents_tables(work, tables)
 
 
-async def _run_block(server: Target, block: int, folder: Path) -> dict[str, list[Json]]:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+def agents_tables(work: Path, tables: Path) -> None:
+    """Write the tables from the records of the blocks that have ended."""
+    agents, faults = [], []
+    for block, arm in product(Journal(work / "agents.jsonl").results, ARMS):
+        place, folder = {"block": block, "arm": arm}, _folder_of(work, block, arm)
+        run = open_run(folder / "delivered")
+        delivered = [JudgedAttempt(each, _as_a_client_sees(each)) for each in run.attempts()]
+        agents += [place | _agent(outcome, delivered) for outcome in run.outcomes]
+        for side, attempts in (("sent", judge_recording(open_run(folder / "sent"))), ("delivered", delivered)):
+            faults += [place | {"side": side} | _reply(judged) for judged in attempts]
+    pd.DataFrame(agents).to_csv(tables / "real-agents.csv", index=False)
+    kinds = pd.DataFrame(faults).groupby(["block", "arm", "side", "symptom", "cause"], sort=False)
+    kinds.tokens.agg(replies="size", tokens="sum").to_csv(tables / "real-faults.csv")
+
+
+def _as_a_client_sees(attempt: Attempt) -> Verdict:
+    """Only some arms pass raw tokens on, so all are judged without them."""
+    return judge(msgspec.structs.replace(attempt.reply, token_ids=None), None, _FORMAT, terms=attempt.terms)
+
+
+def _reply(judged: JudgedAttempt) -> Json:
+    tokens = judged.attempt.reply.usage.completion_tokens or 0
+    return {"symptom": judged.verdict.symptom, "cause": judged.verdict.cause, "tokens": tokens}
+
+
+def _agent(outcome: AgentOutcome, attempts: list[JudgedAttempt]) -> Json:
+    own = [judged for judged in attempts if judged.attempt.agent == outcome.agent]
+    return {
+        "agent": outcome.agent,
+        "solved": outcome.solved,
+        "completed": outcome.completed,
+        "steps": own[-1].attempt.step + 1,
+        "last_symptom": own[-1].verdict.symptom,
+        "seconds": round(sum(judged.attempt.ended - judged.attempt.started for judged in own), 1),
+    }
+
+
+def _folder_of(work: Path, block: object, arm: str) -> Path:
+    return work / f"agents-{block}" / arm.replace(" ", "-")
+
+
+async def _run_block(server: Target, block: int, work: Path) -> None:
     order, all_up = random.Random(block).sample(ARMS, len(ARMS)), asyncio.Barrier(len(ARMS))
 
-    async def run_arm(arm: str) -> dict[str, list[Json]]:
-        own, tally = folder / arm.replace(" ", "-"), _Tally()
+    async def run_arm(arm: str) -> None:
+        folder, ending = _folder_of(work, block, arm), _EndBeforeTheLead()
+        shutil.rmtree(folder, ignore_errors=True)
         settings = RunSettings(agents=TASKS, seed=block, attempts=RETRY_ATTEMPTS if "retry" in arm else 1, **SETTINGS)
         async with (
-            serve_proxy(server.endpoint, NO_REPAIRS, own / "sent") as recorder,
-            _in_front(arm, recorder.url.removesuffix("/v1"), own / "proxy.log") as url,
+            serve_proxy(server.endpoint, NO_REPAIRS, folder / "sent") as recorder,
+            _in_front(arm, recorder.url.removesuffix("/v1"), folder / "proxy.log") as url,
         ):
             await all_up.wait()
             await asyncio.sleep(order.index(arm) / 4)
-            tally.run = asyncio.create_task(
-                run_swarm(settings, Target(Endpoint(url, None), server.model), own / "delivered", tally)
-            )
+            target = Target(Endpoint(url, None), server.model)
+            ending.run = asyncio.create_task(run_swarm(settings, target, folder / "delivered", ending))
             with suppress(asyncio.CancelledError):
-                await tally.run
-        return tally.rows({"block": block, "arm": arm}, own / "sent")
+                await ending.run
 
-    arms = await asyncio.gather(*map(run_arm, ARMS))
-    return {table: [row for arm in arms for row in arm[table]] for table in ("agents", "faults")}
+    await asyncio.gather(*map(run_arm, ARMS))
 
 
 @asynccontextmanager
@@ -108,44 +146,13 @@ def _is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-class _Tally(Observer):
-    """It ends the run before the lead's summary, which solves no task."""
+class _EndBeforeTheLead(Observer):
+    """The lead's summary solves no task."""
 
     run: asyncio.Task[object]
-
-    def __init__(self) -> None:
-        self._attempts: list[JudgedAttempt] = []
-        self._outcomes: list[AgentOutcome] = []
-
-    def judged(self, judged: JudgedAttempt) -> None:
-        self._attempts.append(judged)
+    _ended = 0
 
     def ended(self, outcome: AgentOutcome) -> None:
-        self._outcomes.append(outcome)
-        if len(self._outcomes) == TASKS:
+        self._ended += 1
+        if self._ended == TASKS:
             self.run.cancel()
-
-    def rows(self, place: Json, sent: Path) -> dict[str, list[Json]]:
-        faults = []
-        for side, attempts in (("sent", judge_recording(open_run(sent))), ("delivered", self._attempts)):
-            replies, tokens = Counter(), Counter()
-            for judged in attempts:
-                verdict, reply = (judged.verdict.symptom, judged.verdict.cause), judged.attempt.reply
-                replies[verdict] += 1
-                tokens[verdict] += reply.usage.completion_tokens or len(reply.token_ids or ())
-            faults += [
-                place | {"side": side, "symptom": key[0], "cause": key[1], "replies": count, "tokens": tokens[key]}
-                for key, count in sorted(replies.items())
-            ]
-        return {"agents": [place | self._agent(outcome) for outcome in self._outcomes], "faults": faults}
-
-    def _agent(self, outcome: AgentOutcome) -> Json:
-        own = [judged for judged in self._attempts if judged.attempt.agent == outcome.agent]
-        return {
-            "agent": outcome.agent,
-            "solved": outcome.solved,
-            "completed": outcome.completed,
-            "steps": own[-1].attempt.step + 1,
-            "last_symptom": own[-1].verdict.symptom,
-            "seconds": round(sum(judged.attempt.ended - judged.attempt.started for judged in own), 1),
-        }
