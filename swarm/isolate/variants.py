@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import msgspec
 
-from replay_formats import AssistantTurn, Reasoning, ReplayFormat, RequestOptions, without_failed_turns
+from replay_formats import AssistantTurn, OpaqueItem, Reasoning, ReplayFormat, RequestOptions, without_failed_turns
+from replay_formats.conversation import continues_turn
+from replay_formats.failed_turns import mark_failed
 from replay_formats.history import replayed
 from swarm.diagnose import CAUSES, Cause, Culprit, Remedy
 from swarm.diagnose.factors import REPLAY
@@ -18,7 +20,7 @@ from swarm.isolate.trials import ALONE, ReplayArm
 from swarm.repairs import Repair
 from swarm.repairs.kimi_history import RenumberIds
 from swarm.repairs.kimi_ids import restore_ids
-from swarm.wire.apis import agent_api
+from swarm.wire.apis import CHAT, agent_api
 from swarm.wire.documents import parse
 
 UNARY, COMPLETIONS = "unary", "completions"
@@ -76,7 +78,12 @@ def with_kimi_ids(request: RawRequest) -> RawRequest:
 
 
 def _without_failed_thinking(request: RawRequest) -> RawRequest:
-    return request.with_conversation(without_failed_turns(request.conversation) or request.conversation)
+    """The proxy keeps such a turn where it may be meant. A replay can afford to try, so each is judged alone."""
+    history = list(request.conversation)
+    for place, (turn, following) in enumerate(pairwise(request.conversation)):
+        if not (isinstance(following, OpaqueItem) or continues_turn(following)):
+            (history[place],) = mark_failed([turn], {}, CHAT.name)
+    return request.with_conversation(without_failed_turns(history) or history)
 
 
 def _reasoning_variant(name: str, change: str, reasoning: Reasoning, **options: Any) -> Variant:
@@ -122,7 +129,7 @@ VARIANTS = (
         ("failed_thinking",),
         "earlier turns that hold only thinking left out",
         _without_failed_thinking,
-        remedy=Remedy("Leave failed attempts out of the history. The proxy does so.", (PROXY_COMMAND,)),
+        remedy=Remedy("Leave failed attempts out of the history, as the proxy does for a retry.", (PROXY_COMMAND,)),
         odds=0.3,
     ),
     _reasoning_variant(

@@ -101,3 +101,9 @@ def test_reasoning_is_added_only_to_calls_that_lack_it():
         "messages.1.reasoning",
         "messages.1.reasoning_content",
     }
+
+
+def test_a_failed_turn_is_removed_though_the_user_spoke_next():
+    question, failed = CHAT["messages"][0], CHAT["messages"][3]
+    request = RawRequest("chat", {"messages": [question, failed, failed, question]})
+    assert APPLY["failed-thinking-removed"](request).history == [question, question]
