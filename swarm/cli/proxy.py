@@ -21,10 +21,9 @@ from prometheus_client import disable_created_metrics
 from swarm import eventloop
 from swarm.cli.format_options import format_choice_options
 from swarm.cli.options import Command
-from swarm.cli.proxy_config import read_config, secret, take_from_environment
+from swarm.cli.proxy_config import read_config, read_size, secret, take_from_environment
 from swarm.cli.proxy_log import FailureLog, log, log_event, start_logging
 from swarm.cli.sections import Section, SectionedCommand
-from swarm.cli.sizes import read_size
 from swarm.cli.terminal import show
 from swarm.errors import SwarmError, UsageError
 from swarm.formats import FORMATS, Format

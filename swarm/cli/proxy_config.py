@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from swarm.text import one_line
 from swarm.validation import suggest
 
 _MOST_BYTES = 2**20
+_SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])(i)?)?b?", re.IGNORECASE | re.ASCII)
 # They have no flags, since every user of a machine can read a command line.
 _SECRET = re.compile(r"page-token|upstream-key(-[1-9]\d*)?")
 
@@ -47,6 +49,17 @@ def read_config(context: click.Context, config: click.Parameter, file: Path | No
             raise UsageError(f"{where} is a table. Write each setting at the top, as in `port = 8001`.")
         else:
             raise UsageError(f"{where} is not a setting. {suggest(name, [*options, 'page-token', 'upstream-key'])}")
+
+
+def read_size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    """A click callback. `2G` and `2GB` are powers of 1,000, and `2GiB` is one of 1,024."""
+    if text is None:
+        return None
+    if not (match := _SIZE.fullmatch(text.strip())):
+        raise click.BadParameter(f"{text[:40]!r} is not a size. Write it like 500MB, 2G or 1.5GiB.")
+    number, prefix, is_binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(Decimal(number) * (1024 if is_binary else 1000) ** power)
 
 
 def secret(name: str) -> str | None:

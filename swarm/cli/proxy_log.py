@@ -7,9 +7,9 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from swarm.cli.terminal import show, show_table
-from swarm.diagnose import INFRASTRUCTURE, Outcomes
+from swarm.diagnose import INFRASTRUCTURE
 from swarm.proxy.counters import MEANINGS
-from swarm.proxy.outcome import outcome_of
+from swarm.proxy.tally import Tally
 from swarm.render.outcomes import details, first_line
 from swarm.repairs.flow import Flow
 from swarm.repairs.ladder import flag_of
@@ -54,20 +54,14 @@ class FailureLog:
 
     def __init__(self, *, is_recording: bool, asks_for_tokens: bool) -> None:
         self._is_recording, self._advises_tokens = is_recording, not asks_for_tokens
-        self._outcomes, self._suspicions = Outcomes(), Counter[str]()
-        self._failures, self._cured = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+        self._tally = Tally()
         self._minute = self._lines = 0
 
     def add(self, flow: Flow) -> None:
-        first = (attempts := flow.attempts)[0]
-        verdict = first.verdict
-        self._outcomes.add(first)
-        self._suspicions.update(name for judged in attempts for name in judged.verdict.suspicions)
+        self._tally.add(attempts := flow.attempts)
+        first, verdict = attempts[0], attempts[0].verdict
         if verdict.symptom == "ok":
             return
-        self._failures[verdict.symptom, verdict.cause] += 1
-        if outcome_of(first) == "cured":
-            self._cured[verdict.symptom, verdict.cause] += 1
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._lines = minute, 0
         self._lines += 1
@@ -97,7 +91,7 @@ class FailureLog:
         )
 
     def show_summary(self, counters: Counter[str], *, as_json: bool) -> None:
-        outcomes, suspicions = self._outcomes, self._suspicions
+        outcomes, suspicions = self._tally.outcomes, self._tally.suspicions
         if as_json:
             log_event("summary", first_line(outcomes), **vars(outcomes), suspicions=suspicions, counters=counters)
             return
@@ -106,9 +100,8 @@ class FailureLog:
             show(line)
         if suspicions:
             show(f"Suspicions in the server's replies: {', '.join(f'{n} {c:,}' for n, c in suspicions.most_common())}")
-        if self._failures:
-            rows = [(count, *kind, self._cured[kind]) for kind, count in self._failures.most_common()]
-            show_table("What the server sent first", ("Count", "Symptom", "Cause", "Cured"), rows)
+        if rows := [(count, *kind) for kind, count in self._tally.failures.most_common()]:
+            show_table("What the server sent first", ("Count", "Symptom", "Cause", "Outcome for the client"), rows)
         shown = [name for name in MEANINGS if counters[name] or name == "requests"]
         show_table("The proxy has stopped", ("Count", "What"), [(counters[name], MEANINGS[name]) for name in shown])
         if lost := counters["attempts_not_recorded"]:

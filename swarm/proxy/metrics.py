@@ -9,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from swarm.diagnose import INFRASTRUCTURE, SUSPICION_MEANINGS, SYMPTOM_MEANINGS, Outcomes
 from swarm.proxy.counters import MEANINGS
-from swarm.proxy.outcome import outcome_of
 from swarm.proxy.router import Router
+from swarm.proxy.tally import outcome_of
 from swarm.render.outcomes import first_line
 from swarm.repairs import REPAIRS
 from swarm.repairs.flow import Flow

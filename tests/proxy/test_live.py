@@ -12,8 +12,14 @@ import pytest
 from swarm.cli.isolate import command as isolate
 from swarm.diagnose import CAUSES, Deployment, JudgedAttempt, Verdict
 from swarm.isolate.sources import open_source
-from swarm.proxy.live.failure import LARGEST_REQUEST, TEXT_SHOWN, describe_failure
-from swarm.proxy.live.recent import MOST_BYTES, MOST_FAILURES, RecentFailures
+from swarm.proxy.live.failure import (
+    LARGEST_REQUEST,
+    MOST_BYTES,
+    MOST_FAILURES,
+    TEXT_SHOWN,
+    RecentFailures,
+    describe_failure,
+)
 from swarm.proxy.live.timeline import Timeline
 from swarm.proxy.server import serve_proxy
 from swarm.record import SCRIPTED_NOTICE, Attempt, ProxyVerdict, RunInfo, RunWriter
@@ -108,8 +114,12 @@ def test_a_timeline_forgets_what_it_has_gone_past_and_takes_a_late_reply():
     timeline = Timeline(10, 3)
     for when in (100, 101, 110, 130, 125, 102):
         timeline.add(judged(ended=when))
-    assert [(each.start, each.outcomes.requests) for each in timeline.until(139)] == [(110, 1), (120, 1), (130, 1)]
-    assert [each.outcomes.requests for each in timeline.until(155)] == [1, 0, 0]
+    assert [(start, each.outcomes.requests) for start, each in timeline.until(139).items()] == [
+        (110, 1),
+        (120, 1),
+        (130, 1),
+    ]
+    assert [each.outcomes.requests for each in timeline.until(155).values()] == [1, 0, 0]
 
 
 @pytest.mark.parametrize("size", [2, 2**20])

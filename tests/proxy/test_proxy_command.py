@@ -6,7 +6,7 @@ from http.client import HTTPException
 
 import pytest
 
-from swarm.cli.sizes import read_size
+from swarm.cli.proxy_config import read_size
 from swarm.record import open_run
 from tests.proxy.operating import proxy_process
 from tests.support.command import swarm, swarm_json

@@ -1,18 +1,21 @@
-"""A failure as the page shows it: without secrets, without characters that hide, and of a bounded size."""
+"""The latest failures as the page shows them: without secrets, without characters that hide, and of a bounded size."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from secrets import token_hex
 
 from swarm.diagnose import Deployment, JudgedAttempt
-from swarm.proxy.live.timeline import FailureKind, failure_kind
+from swarm.proxy.tally import FailureKind, failure_kind
 from swarm.render.attempt import Panel, panels
 from swarm.repairs import REPAIRS
 from swarm.text import printable
 from swarm.wire.documents import Json
 from swarm.wire.redaction import redact_exchange, redact_text
 
+MOST_FAILURES = 50
+MOST_BYTES = 32 * 2**20
 TEXT_SHOWN = 6000
 LARGEST_REQUEST = 8 * 2**20
 _SENTENCE_SHOWN = 1000
@@ -36,6 +39,37 @@ class Failure:
     """Each reply of the server, and then what was delivered if that differs."""
     request: bytes | None
     """None if there was no room for it."""
+
+
+class RecentFailures:
+    """Room is made at the cost of the kind that takes the most, so a flood of one kind leaves the rare ones alone."""
+
+    def __init__(self) -> None:
+        self.oldest_first: list[Failure] = []
+
+    def add(self, failure: Failure) -> None:
+        self.oldest_first = sorted([*self.oldest_first, failure], key=lambda each: each.time)
+        if len(self.oldest_first) > MOST_FAILURES:
+            commonest = Counter(each.kind for each in self.oldest_first).most_common(1)[0][0]
+            self.oldest_first.remove(self._of_kind(commonest)[0])
+        while (sizes := self._sizes()).total() > MOST_BYTES:
+            oldest, *newer = self._of_kind(sizes.most_common(1)[0][0])
+            if newer:
+                self.oldest_first.remove(oldest)
+            else:
+                oldest.request = None
+
+    def find(self, id: str) -> Failure | None:
+        return next((each for each in self.oldest_first if each.id == id), None)
+
+    def _of_kind(self, kind: FailureKind) -> list[Failure]:
+        return [each for each in self.oldest_first if each.kind == kind]
+
+    def _sizes(self) -> Counter[FailureKind]:
+        sizes = Counter[FailureKind]()
+        for each in self.oldest_first:
+            sizes[each.kind] += len(each.request or b"")
+        return sizes
 
 
 def describe_failure(
@@ -73,12 +107,13 @@ def _steps(attempts: list[JudgedAttempt], shown: Callable[[str, int], str]) -> l
         return {"title": title, "note": shown(note, _SENTENCE_SHOWN), "panels": cleaned}
 
     steps, delivered, delivery = [], [], attempts[0].attempt.delivery
+    flags = {repair.name: repair.flag for repair in REPAIRS}
     for judged in attempts:
         attempt, verdict = judged.attempt, judged.verdict
         views = panels(attempt)
         if attempt.delivery and (attempt.delivery.repairs or attempt.delivery.tries):
             delivered.append(views.pop())
-        who = f"Further try by {_flag(attempt.asked_by)}" if attempt.asked_by else "First reply"
+        who = f"Further try by --{flags.get(attempt.asked_by, attempt.asked_by)}" if attempt.asked_by else "First reply"
         found = "healthy" if verdict.symptom == "ok" else f"{verdict.symptom}, cause {verdict.cause}"
         steps.append(step(f"{who}: {found}", verdict.evidence, [] if attempt.counted_as else views))
     if delivery and delivered:
@@ -86,8 +121,3 @@ def _steps(attempts: list[JudgedAttempt], shown: Callable[[str, int], str]) -> l
         found = "a healthy reply" if delivery.symptom == "ok" else f"the failure, {delivery.symptom}"
         steps.append(step(f"Delivered: {found}", "\n".join(used), delivered))
     return steps
-
-
-def _flag(name: str) -> str:
-    """A record may name a repair that this release lacks."""
-    return next((f"--{repair.flag}" for repair in REPAIRS if repair.name == name), name)

@@ -11,10 +11,10 @@ from pathlib import Path
 from swarm.diagnose import Deployment, JudgedAttempt, Verdict, judge_attempt
 from swarm.errors import SwarmError
 from swarm.formats import Format
-from swarm.proxy.live.failure import Failure, describe_failure
-from swarm.proxy.live.recent import MOST_FAILURES, RecentFailures
-from swarm.proxy.live.timeline import FailureKind, failure_kind, new_timelines
+from swarm.proxy.live.failure import MOST_FAILURES, Failure, RecentFailures, describe_failure
+from swarm.proxy.live.timeline import SPANS, Timeline
 from swarm.proxy.router import Router
+from swarm.proxy.tally import FailureKind, failure_kind
 from swarm.proxy.transfer import LARGE_BYTES
 from swarm.proxy.upstream import Upstream
 from swarm.record.reader import PastAttempt, read_history
@@ -32,7 +32,7 @@ class Traffic:
 
     def __init__(self, router: Router, page_token: str) -> None:
         self._router, self._secrets = router, (*router.secrets, page_token)
-        self.timelines, self.failures = new_timelines(), RecentFailures()
+        self.timelines, self.failures = {span: Timeline(*shape) for span, shape in SPANS.items()}, RecentFailures()
         self.started = time.time()
         self.is_scripted = False
 

@@ -4,10 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping
 
-from swarm.diagnose import CAUSES, SUSPICION_MEANINGS, Cause, Deployment, Outcomes, remedy_for
+from swarm.diagnose import CAUSES, SUSPICION_MEANINGS, Cause, Deployment, remedy_for
 from swarm.proxy.live.failure import Failure
-from swarm.proxy.live.timeline import FailureKind, Timeline
+from swarm.proxy.live.timeline import Timeline
 from swarm.proxy.live.traffic import Traffic
+from swarm.proxy.tally import FailureKind, Tally
 from swarm.render.outcomes import details, first_line
 from swarm.repairs import REPAIRS
 from swarm.repairs.settings import ProxySettings
@@ -17,24 +18,20 @@ from swarm.wire.documents import Json
 
 def span_view(traffic: Traffic, timeline: Timeline, now: float, settings: ProxySettings) -> Json:
     """The counts of one span: in all, by bucket and by cause."""
-    buckets = timeline.until(now)
-    outcomes = sum((each.outcomes for each in buckets), Outcomes())
-    failures = sum((each.failures for each in buckets), Counter[FailureKind]())
-    suspicions = sum((each.suspicions for each in buckets), Counter())
+    tallies = timeline.until(now)
+    total = sum(tallies.values(), Tally())
     deployments = {each.kind.cause: each.deployment for each in traffic.failures.oldest_first}
     causes = [
-        _cause_view(cause, failures) | _remedy_view(cause, deployments.get(cause), settings)
-        for cause in {kind.cause: None for kind in failures}
+        _cause_view(cause, total.failures) | _remedy_view(cause, deployments.get(cause), settings)
+        for cause in {kind.cause: None for kind in total.failures}
     ]
     return {
         "seconds": timeline.seconds,
-        "first_line": first_line(outcomes),
-        "details": details(outcomes),
-        "suspicions": [(name, count, SUSPICION_MEANINGS[name]) for name, count in suspicions.most_common()],
-        "total": {"requests": outcomes.requests, **_by_outcome(failures)},
-        "buckets": [
-            {"start": each.start, "requests": each.outcomes.requests, **_by_outcome(each.failures)} for each in buckets
-        ],
+        "first_line": first_line(total.outcomes),
+        "details": details(total.outcomes),
+        "suspicions": [(name, count, SUSPICION_MEANINGS[name]) for name, count in total.suspicions.most_common()],
+        "total": _counts(total),
+        "buckets": [{"start": start, **_counts(tally)} for start, tally in tallies.items()],
         "causes": sorted(causes, key=lambda cause: -cause["failed"]),
     }
 
@@ -52,6 +49,10 @@ def failure_view(failure: Failure, request_url: str) -> Json:
 
 def request_file(failure: Failure) -> str:
     return f"request-{failure.id}.json"
+
+
+def _counts(tally: Tally) -> dict[str, int]:
+    return {"requests": tally.outcomes.requests, **_by_outcome(tally.failures)}
 
 
 def _by_outcome(failures: Mapping[FailureKind, int]) -> dict[str, int]:
