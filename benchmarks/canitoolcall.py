@@ -32,6 +32,8 @@ from swarm.wire.token_sources import VllmTokens
 
 ROUTES = ("direct", "proxy")
 _AT_ONCE = 8
+_PARSER_IS_NEWER = ("deepseek-v4.1",)
+"""The default release of vLLM cannot serve these."""
 
 
 def playable_fixtures() -> dict[str, list[Fixture]]:
@@ -41,7 +43,7 @@ def playable_fixtures() -> dict[str, list[Fixture]]:
         format = detect_format(fixture.reference_model)
         if format and usual_parsers(format).tool and fixture.expected and "truncated" not in fixture.tags:
             groups[format.name].append(fixture)
-    return groups
+    return {name: fixtures for name, fixtures in groups.items() if name not in _PARSER_IS_NEWER}
 
 
 def fault_of(reply: Reply, expected: Expected) -> str:
