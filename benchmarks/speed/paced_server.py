@@ -125,6 +125,8 @@ class _Connection(asyncio.Protocol):
         answer: dict[str, object] = {"object": "list", "data": [{"id": MODEL}]}
         if path == "/version":
             answer = {"version": "0.28.0"}
+        if path == "/tokenize" and b"<|tool_call_begin|>" in body and b'"prompt"' in body:
+            answer = {"tokens": [_OPEN_CALL]}
         if path == "/detokenize":
             answer = {"prompt": "".join(_VOCABULARY[token] for token in json.loads(body)["tokens"])}
         data = json.dumps(answer).encode()

@@ -5,8 +5,9 @@ A healthy reply keeps its bytes: events are only held and released. Once a repai
 
 import time
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterable
 
+import msgspec
 from msgspec.structs import replace
 
 from swarm.repairs.ask_again import is_bound_to_fail
@@ -45,7 +46,7 @@ class ClientStream:
         return b": waiting for the whole reply\n\n" + _encoded(events)
 
 
-class _Held(NamedTuple):
+class _Held(msgspec.Struct, gc=False):
     event: bytes
     parts: EventParts
     since: float
@@ -66,17 +67,12 @@ class Gate:
         """Nothing is held or rewritten just now."""
         self._ends_at: float | None = None
         self._next_release = 0.0
+        self.usual: str | None = None
+        """The kind of event that needs no look just now: words pass, and a call waits. Give these to `note_usual`."""
+        self.due: float | None = None
+        """When `on_time` must be called, by the monotonic clock."""
         if self._is_further_try:
             stream.take_over().begin_reply()
-
-    @property
-    def due(self) -> float | None:
-        """When `on_time` must be called, by the monotonic clock."""
-        if self._is_passing:
-            return None
-        waiting = self._held and self._held[0].parts.kind not in ("ending", "last")
-        release = max(self._next_release, self._held[0].since + self._flow.settings.hold_seconds) if waiting else None
-        return min(filter(None, (release, self._ends_at)), default=None)
 
     @property
     def is_over(self) -> bool:
@@ -87,16 +83,45 @@ class Gate:
         """An event that `is_torn` lacks its end, so nothing can follow it in the client's stream."""
         if is_torn:
             return self._hold([(event, replace(self._read(event), kind="ending")) for event in events])
-        if self._is_passing and len(events) == 1:
-            parts = self._read(events[0])
+        read = list(map(self._read, events))
+        if self._is_passing and read:
+            parts = read[0] if len(read) == 1 else _together(read)
             if parts.kind == "plain" and self.screen.pass_if_plain(parts.reasoning, parts.text):
                 self._stream.events += events
-                return events[0]
-            return self._hold([(events[0], parts)])
-        return self._hold([(event, self._read(event)) for event in events])
+                self._set_usual(parts)
+                return b"".join(events)
+        return self._hold(zip(events, read, strict=True))
+
+    def note_usual(self, events: list[bytes]) -> None:
+        if self.usual == "call":
+            parts, now = EventParts("call"), time.monotonic()
+            self._held.extend([_Held(event, parts, now) for event in events])
+        else:
+            parts = _together(list(map(self._read, events)))
+            self.screen.note_passed(parts.reasoning, parts.text)
+            self._stream.events += events
+
+    def _set_usual(self, last: EventParts) -> None:
+        if self._is_passing and last.text:
+            self.usual = "text" if self.screen.text.is_begun else None
+        elif self._is_passing:
+            self.usual = "reasoning" if last.reasoning and self.screen.reasoning.is_begun else None
+        else:
+            self.usual = "call" if last.kind == "call" and self._holds_calls and not self._ends_at else None
 
     def on_time(self) -> bytes:
         """Release what has waited long enough."""
+        released, self.usual = self._release_old(), None
+        self._set_due()
+        return released
+
+    def _set_due(self) -> None:
+        self.due = self._ends_at
+        if self._held and self._held[0].parts.kind not in ("ending", "last"):
+            release = max(self._next_release, self._held[0].since + self._flow.settings.hold_seconds)
+            self.due = min(release, self._ends_at or release)
+
+    def _release_old(self) -> bytes:
         now, settings = time.monotonic(), self._flow.settings
         old = [held for held in self._held if held.since + settings.hold_seconds <= now]
         while old and old[-1].parts.kind in ("ending", "last"):
@@ -147,8 +172,8 @@ class Gate:
             api.add_usage(event, extra_tokens)
         return _encoded(events) + comment + _encoded(ending) + api.last_line
 
-    def _hold(self, events: list[tuple[bytes, EventParts]]) -> bytes:
-        now = time.monotonic()
+    def _hold(self, events: Iterable[tuple[bytes, EventParts]]) -> bytes:
+        now, parts = time.monotonic(), EventParts()
         for event, parts in events:
             self._held.append(_Held(event, parts, now))
             if parts.reasoning or parts.text:
@@ -160,7 +185,10 @@ class Gate:
         if self.screen.moved_words:
             self._stream.take_over()
         self._is_passing = False
-        return b"" if self._is_blocked() else self._release()
+        released = b"" if self._is_blocked() else self._release()
+        self._set_usual(parts)
+        self._set_due()
+        return released
 
     def _is_blocked(self) -> bool:
         """Whether the first event that is held must wait, whatever its words."""
@@ -175,7 +203,7 @@ class Gate:
         if self.screen.moved_words:
             return self._release_words(reasoning, text)
         count = 0
-        for position, (_, parts, _) in enumerate(self._held, 1):
+        for position, parts in enumerate((held.parts for held in self._held), 1):
             reasoning, text = reasoning - len(parts.reasoning), text - len(parts.text)
             is_kept = parts.kind in ("ending", "last") or (parts.kind == "call" and self._holds_calls)
             if is_kept or reasoning < 0 or text < 0:
@@ -186,7 +214,8 @@ class Gate:
         return released
 
     def _release_first(self) -> bytes:
-        event, parts, _ = self._held.popleft()
+        first = self._held.popleft()
+        event, parts = first.event, first.parts
         self.passed_calls |= parts.has_call
         is_second_text = parts.text.strip() and self._stream.text and not self.screen.text.is_begun
         self.screen.reasoning.take(len(parts.reasoning))
@@ -215,6 +244,11 @@ class Gate:
     def _calls_so_far(self) -> Reply:
         events = b"".join(held.event for held in self._held)
         return assemble(Exchange(api=self._flow.api.name, request=b"", response=events, status=200))
+
+
+def _together(read: list[EventParts]) -> EventParts:
+    kind = next((parts.kind for parts in read if parts.kind != "plain"), "plain")
+    return EventParts(kind, "".join([parts.reasoning for parts in read]), "".join([parts.text for parts in read]))
 
 
 def _said(writer: StreamWriter, channel: Channel, words: Words, length: int) -> list[Json]:

@@ -6,24 +6,30 @@ from functools import lru_cache
 from swarm.wire.documents import Json, encode, encode_event, member, objects, parse, parse_event
 from swarm.wire.token_sources.base import AddedKeys
 
+_LONGEST_HEAD = 2000
+_AFTER_A_LIST = (b"}]}\n\n", b"}\n\n", b',"prompt_text":null}\n\n')
 _SAYS_NOTHING = b'"delta":{},"logprobs":null,"finish_reason":null}]}\n\n'
 
 
 class TokenRemover:
     def __init__(self, keys: AddedKeys) -> None:
         self._keys = keys
-        names = b"|".join(key.encode() for key in (*keys.top, *keys.choice))
-        # Where vLLM puts them. Cutting them out there saves parsing the event.
-        self._usual = re.compile(rb',"(?:%s)":\[[^\]"{]*+\](?=\}\]\}\n|\}\n|,"prompt_text")' % names)
-        self._filled = re.compile(rb'"(?:%s)"\s*:\s*[\[{]' % names)
+        names = [key.encode() for key in (*keys.choice, *keys.top)]
+        self._lists = [b',"%s":[' % name for name in names]
+        self._filled = re.compile(rb'"(?:%s)"\s*:\s*[\[{]' % b"|".join(names))
 
     def from_event(self, event: bytes) -> bytes:
         """Empty if the event held nothing else."""
-        if not (found := self._filled.search(event)):
+        # Cutting a list out where vLLM puts it saves parsing the event.
+        for opening in self._lists:
+            start = event.find(opening, 0, _LONGEST_HEAD)
+            if start > 0 and (after := event[event.find(b"]", start) + 1 :]) in _AFTER_A_LIST:
+                rest = event[:start] + after
+                if rest.endswith(_SAYS_NOTHING):
+                    return b""
+                return self.from_event(rest) if b'_ids":[' in rest else rest
+        if not self._filled.search(event):
             return event
-        if usual := self._usual.match(event, found.start() - 1):
-            rest = event[: usual.start()] + event[usual.end() :]
-            return b"" if rest.endswith(_SAYS_NOTHING) else rest
         document = parse_event(event)
         if not self._remove(member(document, "response") or document):
             return event

@@ -1,6 +1,7 @@
 """Carry one flow over HTTP: its tries to the server, and the reply to the client."""
 
 import asyncio
+import math
 import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -28,6 +29,8 @@ REPAIRS_HEADER = "X-Swarm-Repairs"
 _STREAM_HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache"}
 _ABOUT_THE_BODY = ("Content-Length", "ETag")
 _LONGEST_EVENT = 16 * 2**20
+# uvloop's timers may fire a millisecond early.
+_TIMER_SLACK = 0.002
 _LOOP_STOPPED = "the proxy stopped it, since its thinking looped"
 
 
@@ -121,36 +124,65 @@ class Relay:
         return sent
 
     async def _let_through(self, reader: ReplyReader, gate: Gate) -> None:
-        splitter, remover, client = EventSplitter(), self._remover, self._client
-        is_further_try = bool(self._gates)
-        if is_further_try:
+        splitter = EventSplitter()
+        if self._gates:
             self._stream.text += "".join(next(reversed(self._gates.values())).screen.text.passed).strip()
-        while True:
-            due = gate.due
-            if is_further_try:
-                due = min(filter(None, (due, self._last_write + self._flow.settings.keep_alive_seconds)))
-            if (chunk := await (reader.read() if due is None else reader.read_until(due))) is None:
-                if gate.is_over:
-                    break
-                await self._write(gate.on_time() or (self._stream.sign_of_life() if self._is_idle() else b""))
+        while not gate.is_over:
+            try:
+                async with asyncio.timeout(None) as alarm:
+                    await self._feed(reader, splitter, gate, alarm)
+                break
+            except TimeoutError:
+                is_waiting = bool(self._gates) and self._is_idle()
+                await self._write(gate.on_time() or (self._stream.sign_of_life() if is_waiting else b""))
+        if gate.screen.loops:
+            reader.exchange.fault = _LOOP_STOPPED
+        elif len(splitter.pending) > _LONGEST_EVENT or reader.is_too_long:
+            await self._client.write(gate.flush() + splitter.pending)
+            await reader.pass_rest(self._client)
+            gate.passed_calls = True
+        elif rest := bytes(splitter.pending):
+            await self._write(gate.feed([self._remover.from_event(rest) if self._remover else rest], is_torn=True))
+
+    async def _feed(self, reader: ReplyReader, splitter: EventSplitter, gate: Gate, alarm: asyncio.Timeout) -> None:
+        """The alarm is only ever brought forward, since setting it is costly."""
+        write, screen = self._client.write, gate.screen
+        without_tokens = self._remover.from_event if self._remover else None
+        alarm_at = self._last_write + self._flow.settings.keep_alive_seconds if self._gates else math.inf
+        is_set = alarm_at == math.inf
+        while not (screen.loops or reader.is_too_long or len(splitter.pending) > _LONGEST_EVENT):
+            if gate.due is not None and gate.due < alarm_at:
+                alarm_at, is_set = gate.due, False
+            if not is_set:
+                alarm.reschedule(asyncio.get_running_loop().time() + alarm_at - time.monotonic() + _TIMER_SLACK)
+                is_set = True
+            chunk = await (self._read_usual(reader, gate) if gate.usual and not splitter.pending else reader.read())
+            if chunk is None:
+                gate.usual = None  # The next chunk takes the way that waits for a slow client.
                 continue
             if not chunk:
-                break
+                return
             events = splitter.feed(chunk)
-            if ready := gate.feed(list(filter(None, map(remover.from_event, events))) if remover else events):
+            if ready := gate.feed(list(filter(None, map(without_tokens, events))) if without_tokens else events):
                 self._last_write = time.monotonic()
-                await client.write(ready)
-            if gate.screen.loops:
-                reader.exchange.fault = _LOOP_STOPPED
-                return
-            if len(splitter.pending) > _LONGEST_EVENT or reader.is_too_long:
-                await client.write(gate.flush() + splitter.pending)
-                await reader.pass_rest(client)
-                gate.passed_calls = True
-                return
-        if splitter.pending:
-            rest = bytes(splitter.pending)
-            await self._write(gate.feed([remover.from_event(rest) if remover else rest], is_torn=True))
+                await write(ready)
+
+    async def _read_usual(self, reader: ReplyReader, gate: Gate) -> bytes | None:
+        transport, taken = self._request.transport, list[bytes]()
+        if not (transport and gate.usual) or self._client.headers.get("Transfer-Encoding") != "chunked":
+            return await reader.read()
+
+        def write(event: bytes) -> None:
+            """aiohttp's own way there would cost a fifth of the proxy's time."""
+            if transport.is_closing():
+                raise ConnectionResetError
+            transport.write(b"%x\r\n%b\r\n" % (len(event), event))
+
+        usual, is_held = self._flow.api.usual_events[gate.usual], gate.usual == "call"
+        try:
+            return await reader.read_usual(usual, taken, None if is_held else write, cuts_ids=bool(self._remover))
+        finally:
+            gate.note_usual(taken)
 
     def _end_try(self, reader: ReplyReader) -> Try:
         exchange, flow = reader.close(), self._flow

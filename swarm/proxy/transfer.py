@@ -1,8 +1,8 @@
 """The bytes and headers of one request to the server."""
 
-import asyncio
+import re
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import aiohttp
 from aiohttp import web
@@ -13,6 +13,7 @@ from swarm.wire.transfer import MAX_REPLY_BYTES
 
 LARGE_BYTES = 2**20
 """Work on a larger body goes to a thread, since it would stall every other stream."""
+_USUAL_RUN = 64
 _HOP_BY_HOP = (
     "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "TE", "Trailer",
     "Transfer-Encoding", "Upgrade",
@@ -33,7 +34,7 @@ class ReplyReader:
     def __init__(self, exchange: Exchange) -> None:
         self.exchange = exchange
         self.response: aiohttp.ClientResponse | None = None
-        self.is_broken = self.was_dropped = False
+        self.is_broken = self.was_dropped = self.is_too_long = False
         self._chunks: list[bytes] = []
         self._size = 0
 
@@ -49,10 +50,6 @@ class ReplyReader:
     @property
     def is_compressed(self) -> bool:
         return self.response is not None and self.response.headers.get("Content-Encoding", "identity") != "identity"
-
-    @property
-    def is_too_long(self) -> bool:
-        return self._size > MAX_REPLY_BYTES
 
     def is_stream(self, *, was_asked_for: bool) -> bool:
         """Not every server labels its streams."""
@@ -73,26 +70,49 @@ class ReplyReader:
         try:
             chunk = await self.response.content.readany()
         except (aiohttp.ClientError, OSError):
-            self.exchange.fault, self.is_broken = "the connection broke in the middle of the reply", True
-            return b""
+            return self._note_break()
+        return self._keep(chunk)
+
+    async def read_usual(
+        self, usual: re.Pattern[bytes], taken: list[bytes], write: Callable[[bytes], None] | None, *, cuts_ids: bool
+    ) -> bytes | None:
+        """Add events to `taken` and write them, for as long as each chunk is one `usual` event.
+
+        Gives the first other chunk, or None after a while. Most tokens pass here, so it calls as little as it can.
+        """
+        assert self.response
+        read, match, first = self.response.content.readany, usual.fullmatch, len(self._chunks)
+        try:
+            for _ in range(_USUAL_RUN):
+                try:
+                    chunk = await read()
+                except (aiohttp.ClientError, OSError):
+                    return self._note_break()
+                if not (found := match(chunk)):
+                    break
+                self._chunks.append(chunk)
+                taken.append(event := chunk.replace(found[1], b"") if cuts_ids and found[1] else chunk)
+                if write:
+                    write(event)
+            else:
+                return None
+        finally:
+            self._size += sum(map(len, self._chunks[first:]))
+        return self._keep(chunk)
+
+    def _note_break(self) -> bytes:
+        self.exchange.fault, self.is_broken = "the connection broke in the middle of the reply", True
+        return b""
+
+    def _keep(self, chunk: bytes) -> bytes:
         if not self._size:
             self.exchange.first_byte = time.time() if chunk else None
         self._size += len(chunk)
         if self._size <= MAX_REPLY_BYTES:
             self._chunks.append(chunk)
         else:
-            self.exchange.fault = f"the reply passed {MAX_REPLY_BYTES >> 20} MB"
+            self.exchange.fault, self.is_too_long = f"the reply passed {MAX_REPLY_BYTES >> 20} MB", True
         return chunk
-
-    async def read_until(self, due: float) -> bytes | None:
-        """None once the monotonic clock has reached `due`."""
-        if (seconds := due - time.monotonic()) <= 0:
-            return None
-        try:
-            async with asyncio.timeout(seconds):
-                return await self.read()
-        except TimeoutError:
-            return None
 
     async def read_all(self) -> bytes:
         while await self.read() and not self.is_too_long:

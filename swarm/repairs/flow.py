@@ -27,6 +27,8 @@ class ServerFacts:
 
     formats: ModelFormats
     budget: RetryBudget = field(default_factory=RetryBudget)
+    call_tokens: Memory[list[int]] = field(default_factory=Memory)
+    """The tokens of what a call starts with."""
     history_mends: Memory[tuple[str, ...]] = field(default_factory=Memory)
 
 

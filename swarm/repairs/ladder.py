@@ -11,11 +11,12 @@ from swarm.diagnose.calls import same_calls
 from swarm.repairs import REPAIRS, Repair
 from swarm.repairs.ask_again import STEPS_THAT_GENERATE, repeats_an_action
 from swarm.repairs.flow import Carrier, Flow, Try
-from swarm.repairs.rescue import Rescue, lost_its_last_words
+from swarm.repairs.rescue import Rescue, differs_from_its_tokens
 from swarm.wire import ReceivedCall
 from swarm.wire.apis import AgentApi
 from swarm.wire.documents import encode
 from swarm.wire.engine_signs import engine_in
+from swarm.wire.memory import REFUSAL_SECONDS
 
 _DECODING_SECONDS = 3
 _LEARNING_SECONDS = 2
@@ -56,7 +57,7 @@ async def climb(flow: Flow, carrier: Carrier) -> Try:
     latest: Try | None = flow.tries[0]
     while latest:
         await _judge(flow, latest)
-        if latest.fault.symptom != "ok" or lost_its_last_words(flow, latest):
+        if latest.fault.symptom != "ok" or differs_from_its_tokens(flow, latest):
             flow.is_stored = flow.is_stored or await _is_stored(flow, latest)
             _mend_reply(flow, latest)
         is_sound = latest.fault.symptom == "ok" and not repeats_an_action(flow, latest)
@@ -80,6 +81,8 @@ async def _judge(flow: Flow, sent: Try) -> None:
     if attempt.reply.token_ids and Rescue.name in flow.steps:
         with suppress(TimeoutError):
             async with asyncio.timeout(_DECODING_SECONDS):
+                if await _is_plainly_an_answer(flow, sent):
+                    return
                 await flow.examiner.gather(attempt, sent.exchange)
                 sent.is_examined = True
     if attempt.generated:
@@ -90,6 +93,22 @@ async def _judge(flow: Flow, sent: Try) -> None:
         flow.format = await formats.get(flow.model, source, attempt.generated, wait=_LEARNING_SECONDS)
         sent.verdict = judge_attempt(attempt, flow.format)
     sent.fault = sent.verdict
+
+
+async def _is_plainly_an_answer(flow: Flow, sent: Try) -> bool:
+    """A sound text whose tokens lack the one that starts a call has lost none, and need not be decoded."""
+    reply, format, known = sent.attempt.reply, flow.format, flow.server.call_tokens
+    if reply.calls or not reply.text.strip() or not (format and format.call_opener):
+        return False
+    if (opener := known.recall(key := (flow.model, format.name))) is None:
+        known.keep(
+            key, opener := await flow.examiner.source.encode(format.call_opener, reply.model) or [], REFUSAL_SECONDS
+        )
+    if len(opener) != 1 or opener[0] in (reply.token_ids or ()):
+        return False
+    if (verdict := judge_attempt(sent.attempt, format)).symptom == "ok":
+        sent.verdict = verdict
+    return sent.verdict is not None
 
 
 async def _is_stored(flow: Flow, sent: Try) -> bool:

@@ -3,7 +3,7 @@
 from swarm.diagnose.calls import undelivered
 from swarm.diagnose.markers import leaked_marker
 from swarm.diagnose.raw_output import RawOutput, obstacle_to
-from swarm.formats import Format, calls_in, reader_of
+from swarm.formats import Format, calls_in
 from swarm.repairs.base import Repair
 from swarm.repairs.flow import Flow, Try, changed
 from swarm.repairs.stray_markup import is_quoted, stands_in_request
@@ -22,46 +22,57 @@ class Rescue(Repair):
     on_by_default = holds_calls = invents_items = True
 
     def mend_reply(self, flow: Flow, sent: Try) -> Reply | None:
-        reply, generated = sent.answer, sent.attempt.generated
+        reply, raw = sent.answer, _raw_output(flow, sent)
         if not ended_itself(reply):
             return None
         if sent.fault.cause == "answer_in_reasoning":
-            *thinking, answer = closing_tags(flow.format).split(reply.reasoning, maxsplit=1)
-            return changed(reply, reasoning="".join(thinking), text=answer.lstrip("\n"), calls=[])
-        if generated is None or flow.format is None or obstacle_to(generated, sent.attempt.reply, flow.terms):
+            *thinking, text = closing_tags(flow.format).split(reply.reasoning, maxsplit=1)
+            text = raw.generation.text if raw and raw.generation.text.strip() else text.lstrip("\n")
+            return None if leaked_marker(text) else changed(reply, reasoning="".join(thinking), text=text, calls=[])
+        if raw is None or not (raw.generation.closed_thinking or _closes_turn(raw.text, raw.format)):
             return None
-        raw = RawOutput(generated, flow.format, sent.attempt.prompt_tail, reply)
-        if not (raw.generation.closed_thinking or _closes_turn(generated, flow.format)):
-            return None
-        if sent.fault.symptom == "ok":
-            return changed(reply, text=_whole_text(raw, reply)) if lost_its_last_words(flow, sent) else None
         if raw.generation.calls:
             return _with_lost_calls(flow, raw, reply) if flow.may_call else None
         is_text_lost = sent.fault.cause == "parser_dropped" and not (reply.text.strip() or reply.calls)
         return changed(reply, text=raw.generation.text, calls=[]) if is_text_lost and raw.is_fully_read else None
 
 
-def lost_its_last_words(flow: Flow, sent: Try) -> bool:
-    """Whether text after the calls was dropped. Such a reply has no symptom."""
-    reply, generated = sent.answer, sent.attempt.generated
-    if not (generated and flow.format and reply.calls):
-        return False
-    reader = reader_of(flow.format)
-    last_words = reader.read(generated, sent.attempt.prompt_tail).text_after_calls.strip()
-    return bool(last_words) and last_words not in reply.text and not leaked_marker(last_words)
+def differs_from_its_tokens(flow: Flow, sent: Try) -> bool:
+    """Whether text beside the calls was dropped, or a draft was delivered as a call. Such a reply has no symptom."""
+    raw = _raw_output(flow, sent) if sent.answer.calls else None
+    return raw is not None and _differs(raw, sent.answer)
+
+
+def _differs(raw: RawOutput, reply: Reply) -> bool:
+    has_more_calls = len(reply.calls) > len(raw.generation.calls) > 0
+    return (has_more_calls or _whole_text(raw, reply).strip() != reply.text.strip()) and raw.is_fully_read
+
+
+def _raw_output(flow: Flow, sent: Try) -> RawOutput | None:
+    attempt = sent.attempt
+    if attempt.generated is None or flow.format is None or obstacle_to(attempt.generated, attempt.reply, flow.terms):
+        return None
+    return RawOutput(attempt.generated, flow.format, attempt.prompt_tail, sent.answer)
 
 
 def _whole_text(raw: RawOutput, reply: Reply) -> str:
-    text = raw.generation.text if leaked_marker(reply.text) or not reply.text.strip() else reply.text
-    last_words = raw.generation.text_after_calls
-    return text if last_words.strip() in text or leaked_marker(last_words) else text + last_words
+    written = raw.generation
+    is_lost = not reply.text.strip() and written.text.strip() not in reply.reasoning
+    text = written.text if is_lost or (leaked_marker(reply.text) and raw.missing_calls) else reply.text
+    last_words = written.text_after_calls
+    whole = text if last_words.strip() in text else text + last_words
+    return reply.text if whole != text and leaked_marker(whole) else whole
 
 
 def _with_lost_calls(flow: Flow, raw: RawOutput, reply: Reply) -> Reply | None:
     written = raw.generation
     # Whole calls in the text are held to the stricter rules for text.
-    is_in_the_text = any(not call.unmarked for call in calls_in(reply.text, flow.format))
-    if not raw.missing_calls or is_in_the_text or (not reply.calls and _may_be_spoken_of(raw)):
+    is_in_the_text = bool(calls_in(reply.text, flow.format))
+    if (
+        not (raw.missing_calls or _differs(raw, reply))
+        or is_in_the_text
+        or (not reply.calls and _may_be_spoken_of(raw))
+    ):
         return None
     arrived, calls = list(reply.calls), list[ReceivedCall]()
     for each in written.calls:

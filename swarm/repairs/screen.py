@@ -73,17 +73,17 @@ class Screen:
         self.loops = False
 
     def pass_if_plain(self, reasoning: str, text: str) -> bool:
-        """The quick way for nearly every token, while nothing is held."""
-        if text:
-            if reasoning or not self.text.is_begun or _SIGN.search(text):
-                return False
-            self.text.passed.append(text)
-        elif reasoning:
-            if not self.reasoning.is_begun or _SIGN.search(reasoning):
-                return False
-            self.reasoning.passed.append(reasoning)
-            self._count_thinking(len(reasoning))
+        """The quick way for most words, while nothing is held."""
+        words, said = (self.text, text) if text else (self.reasoning, reasoning)
+        if (reasoning and text) or (said and not words.is_begun) or _SIGN.search(said):
+            return False
+        self.note_passed(reasoning, text)
         return True
+
+    def note_passed(self, reasoning: str, text: str) -> None:
+        self.reasoning.passed.append(reasoning)
+        self.text.passed.append(text)
+        self._count_thinking(len(reasoning))
 
     def add(self, reasoning: str, text: str) -> None:
         self.reasoning.held += reasoning

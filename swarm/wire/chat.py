@@ -85,7 +85,7 @@ _OLLAMA_LINES = msgspec.json.Decoder(_OllamaLine)
 def assemble_chat(payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
     """Fill in `reply`. Returns whether it reached its end, and the number of unreadable events."""
     chunks, unreadable = decode_events(payloads, _CHUNKS)
-    for identity in decode_events(payloads[:1], _IDENTITY)[0][:1]:
+    for identity in decode_events([_without_the_prompt(each) for each in payloads[:1]], _IDENTITY)[0][:1]:
         reply.id, reply.model = identity.id, identity.model
     lines = decode_events(payloads, _OLLAMA_LINES)[0] if chunks and chunks[0].choices is None else []
     if lines:
@@ -106,6 +106,12 @@ def assemble_chat(payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
         reply.shape_faults = []
     has_end = reply.finish_reason is not None if reply.streamed else any(chunk.choices is not None for chunk in chunks)
     return has_end and reply.cut is None, unreadable
+
+
+def _without_the_prompt(payload: bytes) -> bytes:
+    """Passing over the prompt's tokens a second time would be a tenth of all the work."""
+    start = payload.find(b'}],"prompt_token_ids":[', 0, 1000)
+    return payload if start < 0 else payload[: start + 2] + payload[payload.find(b"]", start + 2) + 1 :]
 
 
 def _read_finish_reason(reply: Reply) -> None:

@@ -1,11 +1,11 @@
 """Server-sent events, framed as the HTML standard says."""
 
 import re
+from itertools import pairwise
 
 DONE = b"[DONE]"
 
 _EVENT_END = re.compile(rb"\n\n|\r\r|\n\r\n?|\r\n\r")
-_USUAL_EVENT_END = re.compile(rb"\n\n")
 
 
 def payloads(stream: bytes) -> list[bytes]:
@@ -42,15 +42,21 @@ class EventSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The events that `chunk` completes, each with its blank line."""
-        if not self.pending and chunk.find(b"\n\n") == len(chunk) - 2 >= 0 and b"\r" not in chunk:
+        if not self.pending and chunk.find(b"\n") == len(chunk) - 2 and chunk[-2:] == b"\n\n" and b"\r" not in chunk:
             return [chunk]
         search_from = max(0, len(self.pending) - 2)
         self.pending += chunk
-        events, start = [], 0
-        event_end = _EVENT_END if self.pending.find(b"\r", search_from) >= 0 else _USUAL_EVENT_END
-        for match in event_end.finditer(self.pending, search_from):
-            events.append(bytes(self.pending[start : match.end()]))
-            start = match.end()
-        if start:
-            self.pending = self.pending[start:]
+        if self.pending.find(b"\r", search_from) >= 0:
+            ends = [match.end() for match in _EVENT_END.finditer(self.pending, search_from)]
+            events = [bytes(self.pending[start:end]) for start, end in pairwise([0, *ends])]
+            del self.pending[: ends[-1] if ends else 0]
+            return events
+        if self.pending.find(b"\n\n", search_from) < 0:
+            return []
+        events, self.pending[:] = _usual_events(bytes(self.pending))
         return events
+
+
+def _usual_events(data: bytes) -> tuple[list[bytes], bytes]:
+    *events, rest = data.split(b"\n\n")
+    return [event + b"\n\n" for event in events], rest

@@ -61,7 +61,7 @@ _CLOSING_EVENTS = {"chat": 3, "responses": 4, "messages": 3}
 
 def _framed(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event)}\n\n".encode()
+    return f"{name}data: {json.dumps(event, separators=(',', ':'))}\n\n".encode()
 
 
 def _pieces(words):

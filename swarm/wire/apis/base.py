@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import ClassVar
 
@@ -66,6 +66,8 @@ class AgentApi(WireApi):
 
     form: ClassVar[BodyForm]
     writer: ClassVar[type[StreamWriter]]
+    usual_events: ClassVar[Mapping[str, re.Pattern[bytes]]]
+    """For `reasoning`, `text` and `call`: a whole event that only adds a token. Group 1 is its raw token ids."""
     last_line: ClassVar[bytes] = b""
     """What follows a stream's events."""
     output_count: ClassVar[str] = "output_tokens"

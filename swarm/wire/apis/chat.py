@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
+from types import MappingProxyType
 
 import msgspec
 
@@ -12,7 +13,7 @@ from swarm.wire import sse
 from swarm.wire.apis.base import AgentApi
 from swarm.wire.apis.chat_writer import ENVELOPE, ChatWriter, reasoning_keys, written_call
 from swarm.wire.apis.completions import CompletionsApi
-from swarm.wire.apis.writing import EventKind, EventParts, words
+from swarm.wire.apis.writing import ANY_WORDS, PLAIN_WORDS, EventKind, EventParts, words
 from swarm.wire.documents import Json, encode_event, member, objects
 from swarm.wire.events import text_in
 from swarm.wire.reply import Reply
@@ -39,6 +40,15 @@ class _Unfinished(msgspec.Struct, gc=False):
 
 
 _UNFINISHED = msgspec.json.Decoder(_Unfinished)
+_USUAL_EVENT = (
+    rb'data: \{[^{\n]*+\{"index":0,"delta":\{%s\}(?:,"logprobs":null)?,"finish_reason":null'
+    rb'(,"token_ids":\[[\d,]*+\]|)(?:,"\w++":null)*+\}\](?:,"\w++":null)*+\}\n\n'
+)
+_USUAL_DELTAS = {
+    "reasoning": rb'"reasoning(?:_content)?":' + PLAIN_WORDS,
+    "text": rb'"content":' + PLAIN_WORDS,
+    "call": rb'"tool_calls":\[\{"index":\d++,"function":\{"arguments":%s\}\}\]' % ANY_WORDS,
+}
 
 
 class ChatApi(CompletionsApi, AgentApi):
@@ -50,6 +60,7 @@ class ChatApi(CompletionsApi, AgentApi):
     takes_bad_words = True
     signature = re.compile(rb'"choices"\s*:')
     writer = ChatWriter
+    usual_events = MappingProxyType({kind: re.compile(_USUAL_EVENT % delta) for kind, delta in _USUAL_DELTAS.items()})
     last_line = b"data: %s\n\n" % sse.DONE
 
     def is_whole(self, reply: Json) -> bool:

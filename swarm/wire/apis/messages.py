@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ import msgspec
 from replay_formats.messages import MESSAGES_FORM
 from swarm.wire.apis.base import AgentApi
 from swarm.wire.apis.messages_writer import MessagesWriter, block_events, ending_of, written_call
-from swarm.wire.apis.writing import EventParts, words
+from swarm.wire.apis.writing import ANY_WORDS, PLAIN_WORDS, EventParts, words
 from swarm.wire.documents import Json, encode_event, member, objects
 from swarm.wire.messages import assemble_messages
 from swarm.wire.messages_as_chat import as_chat_request
@@ -18,6 +19,12 @@ from swarm.wire.terms import RequestFields, RequestTerms
 
 _API_VERSION = "2023-06-01"
 _ENDING = ("stop_reason", "stop_sequence")
+_USUAL_EVENT = rb'event: content_block_delta\ndata: \{[^{\n]*+\{"type":"%s\}[^{}\n]*+\}()\n\n'
+_USUAL_DELTAS = {
+    "reasoning": rb'thinking_delta","thinking":' + PLAIN_WORDS,
+    "text": rb'text_delta","text":' + PLAIN_WORDS,
+    "call": rb'input_json_delta","partial_json":' + ANY_WORDS,
+}
 
 
 class _Fields(RequestFields, gc=False):
@@ -37,6 +44,7 @@ class MessagesApi(AgentApi):
     default_limit = 32768
     stop_fields = ("stop_sequences",)
     writer = MessagesWriter
+    usual_events = MappingProxyType({kind: re.compile(_USUAL_EVENT % delta) for kind, delta in _USUAL_DELTAS.items()})
     signature = re.compile(rb'"type"\s*:\s*"(?:message_(?:start|delta)|content_block_\w+|tool_use)"|"stop_reason"\s*:')
 
     def assemble(self, payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
@@ -64,7 +72,7 @@ class MessagesApi(AgentApi):
             return EventParts("last")
         if kind in ("message_delta", "error"):
             return EventParts("ending")
-        if content.get("type") in ("tool_use", "input_json_delta"):
+        if content.get("type") in ("tool_use", "input_json_delta") or ("name" in content and not content.get("type")):
             return EventParts("call")
         parts = EventParts("plain", words(content.get("thinking")), words(content.get("text")))
         is_empty_block = content.get("type") in ("text", "thinking") and not (parts.reasoning or parts.text)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from replay_formats.responses import RESPONSES_FORM
 from swarm.wire.apis.base import AgentApi
 from swarm.wire.apis.responses_writer import ResponsesWriter, ending_of, item_events, spoken_item, written_call
-from swarm.wire.apis.writing import EventParts, words
+from swarm.wire.apis.writing import ANY_WORDS, PLAIN_WORDS, EventParts, words
 from swarm.wire.documents import Json, encode_event, member, objects
 from swarm.wire.reply import Reply
 from swarm.wire.responses import assemble_responses
@@ -24,6 +25,12 @@ _REASONING_DELTAS = (
 )
 _CALL_EVENTS = ("response.function_call_arguments.", "response.custom_tool_call_input.")
 _CALL_ITEMS = ("function_call", "custom_tool_call")
+_USUAL_EVENT = rb'event: response\.%s\.delta\ndata: \{[^{\n]*?"delta":%s[^{}\n]*+\}()\n\n'
+_USUAL_DELTAS = {
+    "reasoning": (b"reasoning_text", PLAIN_WORDS),
+    "text": (b"output_text", PLAIN_WORDS),
+    "call": (b"function_call_arguments", ANY_WORDS),
+}
 # A reply echoes the instructions and the tools in three of its events, and the prompt in the last.
 # vLLM 0.19 wraps that prompt in a JSON string, so its quotes may have a backslash: that is group 3.
 _ECHOES = re.compile(
@@ -52,6 +59,7 @@ class ResponsesApi(AgentApi):
     streams_own_ids = stores_replies = True
     signature = re.compile(rb'"type"\s*:\s*"response\.|"object"\s*:\s*"response"')
     writer = ResponsesWriter
+    usual_events = MappingProxyType({kind: re.compile(_USUAL_EVENT % delta) for kind, delta in _USUAL_DELTAS.items()})
 
     def assemble(self, payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
         return assemble_responses(payloads, reply)

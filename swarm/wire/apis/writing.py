@@ -13,6 +13,11 @@ EventKind: TypeAlias = Literal["plain", "opening", "call", "ending", "last"]
 """An `opening` begins a block that has no words yet. An `ending` says how the reply ended. Nothing follows `last`."""
 
 
+PLAIN_WORDS = rb'"(?:[^"\\<\[\]{\xe2\n]|\\["nt\\/]){0,40}+"'
+"""A short JSON string with nothing in it that could begin markup."""
+ANY_WORDS = rb'"(?:[^"\\\n]|\\.)*+"'
+
+
 class EventParts(msgspec.Struct, gc=False):
     """What one event adds to a reply."""
 

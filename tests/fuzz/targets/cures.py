@@ -8,7 +8,7 @@ from swarm.diagnose.schema import fits
 from swarm.proxy.gate import ClientStream, Gate
 from swarm.repairs import REPAIRS, ladder
 from swarm.repairs.flow import Flow, ServerFacts, Try
-from swarm.repairs.rescue import lost_its_last_words
+from swarm.repairs.rescue import differs_from_its_tokens
 from swarm.repairs.settings import ProxySettings
 from swarm.session.examiner import Examiner, new_attempt
 from swarm.session.model_format import ModelFormats
@@ -78,7 +78,7 @@ def check_cures(api, request, body, generated, rng):
         carrier.delivered = encode(api.with_answer(document, reply, delivered.answer))
     else:
         carrier.delivered = body
-    if first.verdict.symptom == "ok" and not first.repairs and not lost_its_last_words(flow, first):
+    if first.verdict.symptom == "ok" and not first.repairs and not differs_from_its_tokens(flow, first):
         assert (carrier.delivered, len(flow.tries)) == (body, 1)
     got = assemble(Exchange(api=api.name, request=request, response=carrier.delivered, status=200))
     judge(got, terms=flow.terms)
