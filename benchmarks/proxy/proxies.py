@@ -55,7 +55,7 @@ def running(name: str, upstream: str) -> Iterator[Running]:
         process = subprocess.Popen(command, cwd=scratch, env=environment, stdout=output, stderr=output)
         try:
             deadline = time.monotonic() + _START_SECONDS
-            while not _is_listening(port):
+            while not is_listening(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise SystemExit(f"{name} did not start:\n{log.read_text()[-2000:]}")
                 time.sleep(0.2)
@@ -76,7 +76,7 @@ def _command(name: str, upstream: str, port: str, scratch: Path) -> list[str]:
     return [str(peers.executable("litellm")), *flags]
 
 
-def _is_listening(port: int) -> bool:
+def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 

@@ -11,6 +11,7 @@ REQUIREMENTS = {
     "aiperf": ["aiperf==0.13.0"],
     "guidellm": ["guidellm[perf]==0.8.1", os.environ.get("SWARM_TORCH", "torch==2.13.0")],
     "litellm": ["litellm[proxy]==1.108.22"],
+    "toolrails": ["toolrails==0.1.1"],
 }
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 

@@ -1,6 +1,8 @@
 """Runs in the engine's environment: give the end guard each shipped format, one character a token."""
 
 import importlib
+import random
+from types import SimpleNamespace
 
 import torch
 
@@ -22,6 +24,37 @@ def may_end(rules, prompt, output, logits=None):
     logits = torch.zeros(2**16) if logits is None else logits
     rules.edit(logits, rules.after(rules.after_prompt(list(map(ord, prompt))), map(ord, output)), [END])
     return bool(logits[END].isfinite())
+
+
+def rows_of(tokens, last, drafts, device="cpu"):
+    numbers = torch.arange(drafts + 1, device=device)
+    ids = torch.tensor(tokens[last : last + drafts + 1], device=device)
+    return SimpleNamespace(
+        expanded_idx_mapping=numbers * 0, expanded_local_pos=numbers, pos=last + numbers, input_ids=ids
+    )
+
+
+def check_tables(rules, thinking, name, drafts=2):
+    """On random replies, with drafts, the tables edit as the rules do. The meta device allows no reading back."""
+    rng, tables = random.Random(0), guard.DeviceRules(rules, 128, 1, "cpu")
+    pieces = [thinking.open, thinking.close, thinking.close[:3], *guard.FRAMES, *guard.SPLIT_CALLS, "Hm.", " \n"]
+    for _ in range(6):
+        prompt = list(map(ord, "Hi" + rng.choice(["", thinking.open])))
+        tokens = prompt + list(map(ord, "".join(rng.choices(pieces, k=5)) + "..."))
+        tables.admit(0, rules.after_prompt(prompt), len(prompt), [END])
+        last = len(prompt) - 1
+        while last + drafts < len(tokens):
+            logits = torch.randn(drafts + 1, 128)
+            expected = logits.clone()
+            for number, row in enumerate(expected):
+                rules.edit(row, rules.after(rules.after_prompt(prompt), tokens[len(prompt) : last + number + 1]), [END])
+            tables.apply(logits, rows_of(tokens, last, drafts), torch.tensor([tokens]), drafts)
+            assert torch.allclose(logits, expected, atol=1e-5), (name, "".join(map(chr, tokens[: last + 1])))
+            last += rng.randint(1, drafts + 1)
+    unreadable, committed = guard.DeviceRules(rules, 128, 1, "meta"), torch.tensor([tokens], device="meta")
+    unreadable.apply(torch.zeros(drafts + 1, 128, device="meta"), rows_of(tokens, 0, drafts, "meta"), committed, drafts)
+    for phase in ("thinking", "closed"):
+        rules.edit(torch.zeros(128, device="meta"), guard.ReplyProgress(phase), [END])
 
 
 # A character is a far smaller token than a real one.
@@ -46,4 +79,6 @@ for name, format in FORMATS.items():
         assert may_end(rules, prompt, begun, only_the_end), name
         assert may_end(rules, prompt, closed, only_the_end), name
     assert may_end(rules, "Hi", "") and may_end(rules, "Hi", "No thinking."), name
+    if (thinking.open + thinking.close).isascii():
+        check_tables(rules, thinking, name)
     print(name)

@@ -130,7 +130,7 @@ async def test_the_proxy_removes_the_terminator_for_k3(server, proxied):
 
 @pytest.mark.parametrize("usage", [False, True])
 async def test_a_unary_chat_reply_is_streamed(server, proxied, usage):
-    calls = [("functions.Read:0", "Read", ARGUMENTS), ("functions.get:1", "get", "{}")]
+    calls = [("functions.Read:0", "Read", ARGUMENTS), ("functions.get:1", "get", ARGUMENTS)]
     server.play(json_answer(unary_chat(calls, reasoning="Hm.", content="Reading.")))
     async with proxied(ProxySettings(unary=True)) as (_, send):
         exchange = await send(REQUEST | {"stream_options": {"include_usage": usage}})
