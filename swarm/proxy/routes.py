@@ -6,7 +6,7 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
-from swarm.proxy.live.page import LivePage
+from swarm.proxy.live.page import LivePage, redirect_to_page
 from swarm.proxy.metrics import Metrics
 from swarm.proxy.passage import is_socket, pass_request, pass_socket
 from swarm.proxy.relay import Relay
@@ -62,6 +62,8 @@ class Routes:
         return web.json_response({"status": status, **counts}, status=200 if status == "ready" else 503)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
+        if request.path == "/" and "token" in request.query:
+            return await redirect_to_page(request)  # Someone left out /swarm/, and the token must not go upstream.
         self._counters["requests"] += 1
         self.in_flight += 1
         limit, client = self._settings.max_body_bytes, web.StreamResponse()

@@ -211,7 +211,7 @@ async def test_a_token_is_made_up_and_this_machine_needs_it_too(proxied, http, t
     async with proxied(page_token=token) as (proxy, _), proxied() as (other, _):
         assert [(await http.get(own_url(proxy, f"{path}?token="))).status for path in PATHS] == [401] * 4
         assert (await http.get(own_url(proxy, f"?{other.page_url.partition('?')[2]}"))).status == 401
-        for url in (proxy.page_url, proxy.page_url.replace("/?", "?")):
+        for url in (proxy.page_url, proxy.page_url.replace("/?", "?"), proxy.page_url.replace("swarm/?", "?")):
             opened = await http.get(url)
             assert (opened.status, opened.cookies) == (200, {})
 

@@ -38,7 +38,7 @@ def test_a_bad_upstream_is_a_usage_error():
 def test_ctrl_c_writes_the_attempts_that_wait_for_a_hanging_server(server, tmp_path, presses):
     server.routes["/detokenize"] = server.routes["/version"] = lambda body: asyncio.Event().wait()
     server.play(chat_answer("Hm.", raw="Hm.</think>"))
-    with running(server, tmp_path) as proxy:
+    with running(server, tmp_path, "--no-rescue") as proxy:
         for task in range(20):
             proxy.send({"role": "user", "content": str(task)})
         for _ in range(presses - 1):

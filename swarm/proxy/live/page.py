@@ -55,7 +55,7 @@ class LivePage:
             self._reading.cancel()
 
     def mount(self, app: web.Application) -> None:
-        app.router.add_get("/swarm", _redirect)
+        app.router.add_get("/swarm", redirect_to_page)
         # A browser asks for these without the token. They are the same for every proxy.
         app.router.add_get("/swarm/page.css", partial(_asset, "page.css", "text/css"))
         app.router.add_get("/swarm/page.js", partial(_asset, "page.js", "text/javascript"))
@@ -107,7 +107,7 @@ class LivePage:
         return web.Response(body=failure.request, content_type="application/json", headers=headers)
 
 
-async def _redirect(request: web.Request) -> web.Response:
+async def redirect_to_page(request: web.Request) -> web.Response:
     # Asking for the token here would have the browser send it with every path of the proxy.
     query = request.rel_url.raw_query_string
     return web.Response(status=302, headers={"Location": f"swarm/?{query}".removesuffix("?"), **_HEADERS})
