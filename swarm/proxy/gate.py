@@ -153,24 +153,29 @@ class Gate:
         writer, unsent = self._stream.take_over(), [parse_event(held.event) for held in self._held]
         if is_failure:
             return comment + b"".join(held.event for held in self._held if held.parts.kind in ("ending", "last"))
-        events = [event for each in unsent[:1] if not self._stream.events for event in writer.forward(_opening(each))]
-        text = self.screen.text.rest_of(answer.text)
-        if self._stream.text and not self.screen.text.is_begun:
-            # The client has a preamble already.
-            is_new = not answer.calls and text.strip() not in self._stream.text
-            text = f"\n\n{text.lstrip()}" if is_new else ""
-        if reasoning := self.screen.reasoning.rest_of(answer.reasoning):
-            events += writer.say("reasoning", reasoning) if reasoning.strip() else []
-        events += writer.say("text", text) if text.strip() or (text and self.screen.text.is_begun) else []
-        if self.passed_calls:
-            events += [event for each in unsent if api.parts_of(each).kind != "plain" for event in writer.forward(each)]
-        originals = api.calls_as_written(unsent)
-        for call in answer.calls[len(delivered.attempt.reply.calls) if self.passed_calls else 0 :]:
-            events += writer.call(call, originals.get(call.id, {}))
+        events = writer.forward(_opening(unsent[0])) if unsent and not self._stream.events else []
+        events += self._last_words(writer, answer) + self._last_calls(writer, delivered, unsent)
         ending = writer.end(answer, unsent)
         for event in ending:
             api.add_usage(event, extra_tokens)
         return _encoded(events) + comment + _encoded(ending) + api.last_line
+
+    def _last_words(self, writer: StreamWriter, answer: Reply) -> list[Json]:
+        reasoning, text = self.screen.reasoning.rest_of(answer.reasoning), self.screen.text.rest_of(answer.text)
+        if not self.screen.text.is_begun:
+            # The client may have a preamble from an earlier try.
+            is_needless = self._stream.text and (answer.calls or text.strip() in self._stream.text)
+            text = "" if is_needless or not text.strip() else f"\n\n{text.lstrip()}" if self._stream.text else text
+        thought = writer.say("reasoning", reasoning) if reasoning.strip() else []
+        return thought + (writer.say("text", text) if text else [])
+
+    def _last_calls(self, writer: StreamWriter, delivered: Try, unsent: list[Json]) -> list[Json]:
+        api, calls, events = self._flow.api, delivered.answer.calls, []
+        if self.passed_calls:
+            calls = calls[len(delivered.attempt.reply.calls) :]
+            events = [event for each in unsent if api.parts_of(each).has_call for event in writer.forward(each)]
+        originals = api.calls_as_written(unsent)
+        return events + [event for call in calls for event in writer.call(call, originals.get(call.id, {}))]
 
     def _hold(self, events: Iterable[tuple[bytes, EventParts]]) -> bytes:
         now, parts = time.monotonic(), EventParts()

@@ -31,15 +31,15 @@ class TokenRemover:
         if not self._filled.search(event):
             return event
         document = parse_event(event)
-        if not self._remove(member(document, "response") or document):
+        if not self.remove(member(document, "response") or document):
             return event
         return b"" if document.get("choices") == [] and not document.get("usage") else encode_event(document)
 
     def from_body(self, body: bytes) -> bytes:
         document = parse(body) if self._filled.search(body) else {}
-        return encode(document) if self._remove(document) else body
+        return encode(document) if self.remove(document) else body
 
-    def _remove(self, document: Json) -> bool:
+    def remove(self, document: Json) -> bool:
         places = [(document, key) for key in self._keys.top]
         places += [(choice, key) for choice in objects(document.get("choices")) for key in self._keys.choice]
         return bool([holder.pop(key) for holder, key in places if holder.get(key) is not None])

@@ -250,6 +250,8 @@ class Relay:
         if needs_document and api.is_whole(document := parse(body)):
             if delivered.is_mended:
                 document = api.with_answer(document, delivered.attempt.reply, answer)
+                # Even those that the client asked for, since they would contradict the answer.
+                remover_of(self._flow.examiner.source.added_keys(api)).remove(document)
             api.add_usage(document, extra_tokens)
             if self._restreams:
                 await self._prepare(reader, as_stream=True)

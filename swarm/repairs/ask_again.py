@@ -100,27 +100,40 @@ def another_sample_may_cure(flow: Flow, failed: Try) -> bool:
         return False
     if fault.cause in ("stop_string", "context_full", "history_refused", "request_refused"):
         return False
-    # Text that a call follows is only its preamble. Any other is an answer, which a second one would contradict.
-    has_answered = bool(reply.text.strip()) and not reply.calls and not attempts_a_call(flow, reply.text)
     match fault.symptom:
-        case "http_error":
-            broke_off = failed.was_dropped or (
-                reply.status == 200 and bool(reply.reasoning or reply.text or reply.calls)
-            )
-            return (broke_off or fault.cause != "transport") and not (has_answered and failed.passed_text)
-        case "cut":
-            return not (has_answered and failed.passed_text)
+        case "http_error" | "cut":
+            return _broke_off(failed) and not (failed.passed_text and _has_answered(flow, reply))
         case "truncated" | "degenerate":
-            return fault.cause == "degenerate_output" and not has_answered
+            return fault.cause == "degenerate_output" and not _has_answered(flow, reply)
         case "think_only" | "empty":
             return not _is_prefilled(flow)
         case "leaked_marker" | "lost_call":
-            is_expected = reply.promises_call or flow.terms.tool_choice == "required"
-            is_proven = fault.cause in ("bad_call_id", "parser_dropped", "model_bad_arguments") and flow.may_call
-            has_broken_call = first_call_fault(reply, flow.terms) is not None
-            is_missing = (not reply.calls and is_expected) or (fault.symptom == "lost_call" and bool(reply.calls))
-            return is_missing or is_proven or has_broken_call or attempts_a_call(flow, reply.text)
+            return _lacks_a_call(flow, failed)
     return fault.symptom != "ok"
+
+
+def _broke_off(failed: Try) -> bool:
+    """A generation failed. Any other error is that of a server in trouble."""
+    reply = failed.answer
+    had_begun = reply.status == 200 and bool(reply.cut or reply.reasoning or reply.text or reply.calls)
+    return had_begun or failed.was_dropped or failed.fault.cause != "transport"
+
+
+def _has_answered(flow: Flow, reply: Reply) -> bool:
+    """Text that a call follows is only its preamble. Any other is an answer, which a second one would contradict."""
+    return bool(reply.text.strip()) and not reply.calls and not attempts_a_call(flow, reply.text)
+
+
+def _lacks_a_call(flow: Flow, failed: Try) -> bool:
+    """False for a text that only holds markup, or speaks of a call."""
+    reply, fault = failed.answer, failed.fault
+    if flow.may_call and fault.cause in ("bad_call_id", "parser_dropped", "model_bad_arguments"):
+        return True
+    if reply.calls:
+        is_missing = fault.symptom == "lost_call" or first_call_fault(reply, flow.terms) is not None
+    else:
+        is_missing = reply.promises_call or flow.terms.tool_choice == "required"
+    return is_missing or attempts_a_call(flow, reply.text)
 
 
 def _may_have_acted(flow: Flow, failed: Try) -> bool:

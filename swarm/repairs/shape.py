@@ -21,23 +21,36 @@ class MendShape(Repair):
         if reply.truncated or reply.was_filtered:
             return None
         if reply.cut:
-            # The stream was closed properly, and lacks only its finish reason.
-            last_line = flow.api.last_line.strip()
-            is_closed = last_line and not reply.finish_reason and sent.exchange.response.rstrip().endswith(last_line)
-            is_whole = is_closed and _are_sound(flow, reply.calls)
-            return changed(reply, calls=with_ids(flow, reply.calls)) if is_whole else None
-        if disagreeing_account(reply):
-            # A server writes its final response from the whole output, which merged deltas cannot damage.
-            accounts = [reply.other_accounts.get("final response", []), reply.calls]
-            whole = (calls for calls in accounts if len(calls) == max(map(len, accounts)) and _are_sound(flow, calls))
-            return changed(reply, calls=with_ids(flow, calls)) if (calls := next(whole, None)) else None
-        if reply.shape_faults and (reply.calls or not reply.promises_call):
-            return changed(reply, calls=with_ids(flow, reply.calls))
-        # Asking again brought no call either, so this server says `tool_calls` of a plain answer.
-        is_mislabelled = reply.promises_call and not reply.calls and reply.text.strip() and sent.attempt.asked_by
-        return (
-            changed(reply, calls=[]) if is_mislabelled and sent.fault.cause in ("unknown", "bad_reply_shape") else None
-        )
+            calls = reply.calls if _lacks_only_its_finish_reason(flow, sent) else None
+        elif disagreeing_account(reply):
+            calls = _whole_account(flow, reply)
+        elif reply.promises_call and not reply.calls:
+            calls = [] if _is_a_mislabelled_answer(sent) else None
+        else:
+            calls = reply.calls if reply.shape_faults else None
+        return None if calls is None else changed(reply, calls=with_ids(flow, calls))
+
+
+def _lacks_only_its_finish_reason(flow: Flow, sent: Try) -> bool:
+    last_line = flow.api.last_line.strip()
+    is_closed = bool(last_line) and sent.exchange.response.rstrip().endswith(last_line)
+    return is_closed and not sent.answer.finish_reason and _are_sound(flow, sent.answer.calls)
+
+
+def _whole_account(flow: Flow, reply: Reply) -> list[ReceivedCall] | None:
+    """A server writes its final response from the whole output, which merged deltas cannot damage."""
+    accounts = [reply.other_accounts.get("final response", []), reply.calls]
+    return next(
+        (calls for calls in accounts if len(calls) == max(map(len, accounts)) and _are_sound(flow, calls)), None
+    )
+
+
+def _is_a_mislabelled_answer(sent: Try) -> bool:
+    """Asking again brought no call either, so this server says `tool_calls` of a plain answer."""
+    return bool(sent.attempt.asked_by and sent.answer.text.strip()) and sent.fault.cause in (
+        "unknown",
+        "bad_reply_shape",
+    )
 
 
 def _are_sound(flow: Flow, calls: list[ReceivedCall]) -> bool:

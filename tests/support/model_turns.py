@@ -282,7 +282,7 @@ async def _ask_chat(client, stream, request):
         final = await client.chat.completions.create(**request)
     message = final.choices[0].message
     calls = message.tool_calls or ()
-    assert message.role == "assistant" and all(call.type == "function" for call in calls)
+    assert message.role in ("assistant", None) and all(call.type == "function" for call in calls)
     return Got(
         getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None) or "",
         message.content or "",

@@ -34,9 +34,9 @@ FRAMES = ("<|open|>response<|sep|>", "<|close|>response<|sep|>", "<|channel|>fin
 # After an empty response, Kimi K3 commits itself to the end with this token, well before the end token.
 EARLY_ENDS = {"<|close|>response<|sep|>": "<|close|>"}
 # A model may call without closing its thinking.
-CALL = re.compile(r"<[^<>]{0,12}(tool|function).?call|\[TOOL_CALLS]|<\|open\|>tools|to=functions\.")
+CALL = re.compile(r"<[^<>]{0,12}(tool|function).?call|\[TOOL_CALLS]|<\|open\|>tools|to=functions\.|DSML.calls")
 # Those openings of a call that take several tokens.
-SPLIT_CALLS = ("<tool_call", "[TOOL_CALLS]", "<|open|>tools", "to=functions.")
+SPLIT_CALLS = ("<tool_call", "[TOOL_CALLS]", "<|open|>tools", "to=functions.", "DSML\uff5ccalls")
 
 _PHASES: tuple[Phase, ...] = ("free", "thinking", "closed", "start")
 _FREE, _THINKING, _CLOSED = range(3)
