@@ -115,7 +115,7 @@ def another_sample_may_cure(flow: Flow, failed: Try) -> bool:
 def _broke_off(failed: Try) -> bool:
     """A generation failed. Any other error is that of a server in trouble."""
     reply = failed.answer
-    had_begun = reply.status == 200 and bool(reply.cut or reply.reasoning or reply.text or reply.calls)
+    had_begun = reply.status == 200 and bool(reply.error is None or reply.reasoning or reply.text or reply.calls)
     return had_begun or failed.was_dropped or failed.fault.cause != "transport"
 
 
