@@ -29,6 +29,8 @@ class ServerFacts:
     budget: RetryBudget = field(default_factory=RetryBudget)
     call_tokens: Memory[list[int]] = field(default_factory=Memory)
     """The tokens of what a call starts with."""
+    decodes_from: float = 0.0
+    """Until this monotonic time no reply waits for its tokens to be decoded, since the server was too slow at it."""
     history_mends: Memory[tuple[str, ...]] = field(default_factory=Memory)
 
 

@@ -1,7 +1,7 @@
 """Take a flow up the ladder: mend its request, judge each reply, and cure a fault by the first step that can."""
 
 import asyncio
-from contextlib import suppress
+import time
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from swarm.wire.engine_signs import engine_in
 from swarm.wire.memory import REFUSAL_SECONDS
 
 _DECODING_SECONDS = 3
+_SECONDS_WITHOUT_DECODING = 30
 _LEARNING_SECONDS = 2
 _ENGINES_THAT_STORE_NOTHING = ("llama.cpp", "Ollama")
 
@@ -78,13 +79,15 @@ async def _judge(flow: Flow, sent: Try) -> None:
     attempt, formats, source = sent.attempt, flow.server.formats, flow.examiner.source
     if sent.verdict:
         return
-    if attempt.reply.token_ids and Rescue.name in flow.steps:
-        with suppress(TimeoutError):
+    if attempt.reply.token_ids and Rescue.name in flow.steps and time.monotonic() >= flow.server.decodes_from:
+        try:
             async with asyncio.timeout(_DECODING_SECONDS):
                 if await _is_plainly_an_answer(flow, sent):
                     return
                 await flow.examiner.gather(attempt, sent.exchange)
                 sent.is_examined = True
+        except TimeoutError:
+            flow.server.decodes_from = time.monotonic() + _SECONDS_WITHOUT_DECODING
     if attempt.generated:
         formats.ask(flow.model, source)
         flow.format = formats.known(flow.model, attempt.generated)

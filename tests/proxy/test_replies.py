@@ -275,3 +275,29 @@ async def test_no_call_is_rescued_when_the_client_forbade_calls(server, proxied)
     server.play(chat_answer("Hm.", raw=GOOD))
     async with proxied(ProxySettings(recover=False, text_calls=False, arguments=False)) as (_, send):
         assert not assemble(await send(REQUEST | {"tool_choice": "none"})).calls
+
+
+async def test_only_one_reply_waits_for_a_server_that_hangs_at_decoding(server, proxied):
+    asked = []
+
+    async def hang(body):
+        asked.append(body)
+        await asyncio.Event().wait()
+
+    server.routes["/detokenize"] = hang
+    server.play(chat_answer("Hm.", calls=[("x", "Read", ARGUMENTS)], raw=GOOD))
+    async with proxied() as (_, send):
+        assert [len(assemble(await send(REQUEST)).calls) for _ in range(3)] == [1] * 3
+    assert len(asked) == 1
+
+
+@pytest.mark.parametrize(
+    ("raw", "calls"), [("Hm.</think>Done.<|im_end|>", 0), (GOOD.replace("</think>", "</think>Done."), 1)]
+)
+async def test_an_answer_is_decoded_only_if_a_call_begins_in_its_tokens(server, proxied, raw, calls):
+    opener, asked = "<|tool_call_begin|>", []
+    server.routes["/tokenize"] = lambda body: json_answer({"tokens": [1]} if body.get("prompt") == opener else {})
+    server.routes["/detokenize"] = lambda body: asked.append(body) or json_answer({"prompt": raw})
+    server.play(chat_answer("Hm.", "Done.", raw=raw.replace(opener, "\1")))
+    async with proxied() as (_, send):
+        assert len(assemble(await send(REQUEST)).calls) == calls == len(asked)
