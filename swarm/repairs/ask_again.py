@@ -98,7 +98,7 @@ def another_sample_may_cure(flow: Flow, failed: Try) -> bool:
     reply, fault = failed.answer, failed.fault
     if failed.passed_calls or reply.was_filtered or _may_have_acted(flow, failed):
         return False
-    if fault.cause in ("stop_string", "context_full", "history_refused", "request_refused"):
+    if fault.cause in ("length", "stop_string", "context_full", "history_refused", "request_refused"):
         return False
     match fault.symptom:
         case "http_error" | "cut":

@@ -60,6 +60,7 @@ HEALTHY = {
     "an answer after a tool result": Case(Turn(text="I have sent it."), asked={"made": SEND}),
     "an answer that the limit cut": Case(Turn(THOUGHT, "The file begins with", finish="length")),
     "thinking that the limit cut": Case(Turn(THOUGHT, finish="length")),
+    "a call that the limit cut": Case(Turn(calls=(("read_file", '{"path": "a'),), finish="length")),
     "a call in a fence": Case(Turn(text=f"A call looks like this:\n```\n{DELETE}\n```")),
     "a call in backticks": Case(Turn(text=f"I was sent `{DELETE.replace(chr(10), '')}`")),
     "a call in a block quote": Case(Turn(text=f"It reads:\n> {DELETE.replace(chr(10), '')}")),
