@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import re
 import shutil
 from urllib.parse import quote, urlsplit
 
@@ -119,19 +120,15 @@ async def test_a_placeholder_key_blanks_no_word(server, proxied, http, tmp_path)
 
 def with_raw_tokens(api, body):
     """A healthy reply, with the tokens where vLLM puts them if it is asked."""
-    answer, prompt = SOUND.answer(api, body.get("stream")), list(range(1000, 30_000))
+    answer = SOUND.answer(api, body.get("stream"))
+    chunks, prompt = answer.chunks, json.dumps(list(range(1000, 30_000))).encode()
     if body.get("return_token_ids"):
-        extra = {b'"choices": [{': b'"choices": [{"token_ids": [7777], '}
-        extra[b'"created": 1'] = b'"created": 1, "prompt_token_ids": %s' % str(prompt).encode()
+        chunks = [re.sub(rb'"choices": ?\[\{', rb'\g<0>"token_ids":[7777],', chunk) for chunk in chunks]
+        chunks[0] = chunks[0].replace(b'"created"', b'"prompt_token_ids":%s,"created"' % prompt)
     elif body.get("enable_response_messages"):
-        raw = json.dumps([{"message": "raw", "tokens": [7777], "type": "raw_message_tokens"}]).encode()
-        extra = {b'"output": [{': b'"input_messages": %s, "output_messages": %s, "output": [{' % (raw, raw)}
-    else:
-        extra = {}
-    for old, new in extra.items():
-        places = range(1 if b"created" in old else len(answer.chunks))
-        answer.chunks = [chunk.replace(old, new) if at in places else chunk for at, chunk in enumerate(answer.chunks)]
-    return answer
+        raw = b'[{"message":"raw","tokens":[7777],"type":"raw_message_tokens"}]'
+        chunks[-1] = chunks[-1].replace(b'"output"', b'"input_messages":%s,"output_messages":%s,"output"' % (raw, raw))
+    return Answer(chunks, headers=answer.headers)
 
 
 @pytest.mark.parametrize("settings", [ProxySettings(), NO_REPAIRS], ids=["cures", "no repairs"])
