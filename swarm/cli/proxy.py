@@ -46,7 +46,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 def _repair_options(command: Command) -> Command:
     for repair in reversed(REPAIRS):
-        text = f"{repair.family}: {repair.description}" if repair.family else repair.description[0].upper() + repair.description[1:]
+        words = repair.description
+        text = f"{repair.family}: {words}" if repair.family else words[0].upper() + words[1:]
         switch = f"--{repair.flag}/--no-{repair.flag}"
         shown = f"{text}.  [default: on]" if repair.on_by_default else f"{text}. {repair.cost}  [default: off]"
         command = click.option(switch, repair.name, default=None, help=shown)(command)
