@@ -252,7 +252,7 @@ class Gate:
 
 
 def _together(read: list[EventParts]) -> EventParts:
-    kind = next((parts.kind for parts in read if parts.kind != "plain"), "plain")
+    kind = next((parts for parts in read if parts.kind != "plain"), EventParts()).kind
     return EventParts(kind, "".join([parts.reasoning for parts in read]), "".join([parts.text for parts in read]))
 
 

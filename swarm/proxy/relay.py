@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 
 from swarm.proxy.gate import ClientStream, Gate
 from swarm.proxy.raw_tokens import TokenRemover, remover_of
-from swarm.proxy.transfer import ReplyReader, end_to_end, error_response
+from swarm.proxy.transfer import LARGE_BYTES, ReplyReader, end_to_end, error_response
 from swarm.proxy.upstream import Upstream
 from swarm.record import Attempt
 from swarm.repairs import ladder
@@ -71,7 +71,8 @@ class Relay:
 
     async def send(self, request: Json, asked_by: str) -> Try:
         self._begin_try(asked_by)
-        reader = await self._keeping_alive(self._post(encode(request)))
+        body = await asyncio.to_thread(encode, request) if len(self._flow.body) > LARGE_BYTES else encode(request)
+        reader = await self._keeping_alive(self._post(body))
         return await self._keeping_alive(self._receive(reader), if_unary=True)
 
     async def send_aside(self, api: WireApi, request: Json, asked_by: str) -> Try:

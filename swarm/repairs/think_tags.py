@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from swarm.diagnose.history import words_of_the_prompt
+from swarm.diagnose.markers import PLAIN_THINKING_TAGS
 from swarm.formats import FORMATS, Format
 from swarm.repairs.base import Repair
 from swarm.repairs.flow import Flow, Try, changed
@@ -11,6 +12,8 @@ from swarm.repairs.stray_markup import is_quoted
 from swarm.wire import Reply
 
 _OTHER_TAGS = {"<think>": "</think>", "<seed:think>": "</seed:think>", "\u25c1think\u25b7": "\u25c1/think\u25b7"}
+# These are common words, so they count only as a pair that begins the text.
+_PLAIN_TAGS = {tag: tag.replace("<", "</") for tag in PLAIN_THINKING_TAGS}
 # After one of these, a closing tag is a word that the answer speaks of.
 _BEFORE_A_MENTION = (" ", '"', "'", "(", "\u201c", "\u2018")
 
@@ -36,14 +39,14 @@ class SplitThinkTags(Repair):
 
 def opening_tag(flow: Flow, text: str) -> tuple[int, str] | None:
     """If the text begins by opening its thinking: where that tag ends, and the tag that will close it."""
-    tags, bare = _tags(flow.format), text.lstrip()
+    tags, bare = _tags(flow.format) | _PLAIN_TAGS, text.lstrip()
     tag = next(filter(bare.startswith, tags), None)
     return (len(text) - len(bare) + len(tag), tags[tag]) if tag and not _is_taught(flow, tag) else None
 
 
 def may_open(flow: Flow, text: str) -> bool:
     """Whether the text so far is the beginning of an opening tag."""
-    return any(tag.startswith(text.lstrip()) for tag in _tags(flow.format))
+    return any(tag.startswith(text.lstrip()) for tag in _tags(flow.format) | _PLAIN_TAGS)
 
 
 def lone_closing_tag(flow: Flow, text: str, *, has_reasoning: bool) -> re.Match[str] | None:

@@ -205,6 +205,15 @@ async def test_thinking_with_only_a_closing_tag_loses_the_tag(server, proxied, a
     assert stream or (got.reasoning, got.text) == (THOUGHT, "It is fine.")
 
 
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("tags", ["<reasoning>{}</reasoning>", "[THINK]{}[/THINK]", "<seed:think>{}</seed:think>"])
+async def test_other_think_tags_become_reasoning_too(server, proxied, stream, tags):
+    play(server, "chat", Turn(text=tags.format(THOUGHT) + "It is fine."), pause=APART)
+    async with proxied() as (proxy, _):
+        got = await ask(proxy.url, "chat", stream, request_for("chat", tools={}))
+    assert (got.reasoning, got.text) == (THOUGHT, "It is fine.")
+
+
 @every_api
 async def test_an_answer_that_broke_off_is_not_given_a_second_one(server, proxied, api):
     played = play(server, api, Turn(THOUGHT, "The file begins with a", is_cut=True), SOUND)
