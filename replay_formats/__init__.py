@@ -1,6 +1,6 @@
 """Pure functions between a typed conversation and a request body. See docs/reference/clients.md."""
 
-from replay_formats.body import build_body
+from replay_formats.bodies import BodyError, Request, build_body, read_body
 from replay_formats.conversation import (
     AssistantTurn,
     Conversation,
@@ -14,9 +14,7 @@ from replay_formats.conversation import (
 )
 from replay_formats.failed_turns import without_failed_turns
 from replay_formats.form import BodyForm
-from replay_formats.ids import accept_ids
 from replay_formats.profiles import PROFILES, Profile, Ramp, Retry
-from replay_formats.reading import BodyError, Request, read_body
 from replay_formats.settings import (
     Api,
     FailedThinking,
@@ -53,7 +51,6 @@ __all__ = [
     "ToolCall",
     "ToolResult",
     "UserMessage",
-    "accept_ids",
     "build_body",
     "read_body",
     "without_failed_turns",

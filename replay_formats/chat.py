@@ -9,10 +9,8 @@ from replay_formats.conversation import (
     Json,
     Message,
     ReasoningField,
-    SystemMessage,
     ToolCall,
     ToolResult,
-    UserMessage,
     is_blank,
 )
 from replay_formats.failed_turns import may_be_only_thinking
@@ -22,6 +20,7 @@ from replay_formats.items import (
     checked,
     content_at,
     objects_at,
+    plain_item,
     plain_message,
     spoken_turn,
     text_at,
@@ -43,8 +42,18 @@ class ChatForm(BodyForm):
     }
 
     def fields(self, history: Conversation, replay: ReplayFormat, options: RequestOptions) -> Json:
-        schema = options.response_schema
-        return chat_fields(history, replay, options) | {
+        messages, schema = self.write_history(history), options.response_schema
+        of_the_provider: Json = {"max_tokens": options.max_tokens, "reasoning_effort": options.effort}
+        if replay.provider != "openai":
+            thinking, messages = _kimi_thinking(replay, options.effort), [dict(message) for message in messages]
+            pads = "keep" in thinking and replay.reasoning not in ("none", "inline")
+            _shape_for_kimi(messages, history, pad_reasoning=pads)
+            of_the_provider = {"max_completion_tokens": options.max_tokens, "thinking": thinking}
+        return {
+            "messages": messages,
+            "tools": list(options.tools) or None,
+            "stream_options": {"include_usage": True} if options.stream and options.include_usage else None,
+            **of_the_provider,
             "tool_choice": options.tool_choice,
             "response_format": schema and {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
         }
@@ -71,26 +80,15 @@ class ChatForm(BodyForm):
         messages.append(self.as_written(self.read_item(item), [item], continues=item.get("role") == "function"))
 
     def write_message(self, message: Message, position: int) -> list[Json]:
-        return [_message(message)]
+        if isinstance(message, AssistantTurn):
+            return [_assistant(message) | (message.extra or {})]
+        if isinstance(message, ToolResult):
+            result = {"role": "tool", "content": message.content, "tool_call_id": message.call_id}
+            return [result | (message.extra or {})]
+        return [plain_item(message)]
 
 
 CHAT_FORM = ChatForm()
-
-
-def chat_fields(history: Conversation, replay: ReplayFormat, options: RequestOptions) -> Json:
-    """Return the fields whose form is particular to this API. `None` marks one to leave out."""
-    messages = CHAT_FORM.write_history(history)
-    fields = {
-        "messages": messages,
-        "tools": list(options.tools) or None,
-        "stream_options": {"include_usage": True} if options.stream and options.include_usage else None,
-    }
-    if replay.provider == "openai":
-        return fields | {"max_tokens": options.max_tokens, "reasoning_effort": options.effort}
-    thinking = _kimi_thinking(replay, options.effort)
-    fields["messages"] = messages = [dict(message) for message in messages]
-    _shape_for_kimi(messages, history, pad_reasoning=_pads_reasoning(replay, thinking))
-    return fields | {"max_completion_tokens": options.max_tokens, "thinking": thinking}
 
 
 def with_inline_reasoning(turn: AssistantTurn, part_type: str) -> Content:
@@ -116,21 +114,6 @@ def _read_call(item: Json) -> ToolCall:
     function = checked(item.get("function"), Json)
     extra = without(item, "id", "type", "function")
     return ToolCall(text_at(item, "id"), text_at(function, "name"), arguments_at(function), extra)
-
-
-def _message(message: Message) -> Json:
-    wire: Json
-    if isinstance(message, AssistantTurn):
-        wire = _assistant(message)
-    elif isinstance(message, ToolResult):
-        wire = {"role": "tool", "content": message.content, "tool_call_id": message.call_id}
-    elif isinstance(message, UserMessage):
-        wire = {"role": "user", "content": message.content}
-    elif isinstance(message, SystemMessage):
-        wire = {"role": "system", "content": message.content}
-    else:
-        return dict(message.item)
-    return wire | message.extra if message.extra else wire
 
 
 def _assistant(turn: AssistantTurn) -> Json:
@@ -161,10 +144,6 @@ def _kimi_thinking(replay: ReplayFormat, effort: str | None) -> Json:
     if replay.thinking_keep == "all" and effort != "off":
         thinking["keep"] = "all"
     return thinking
-
-
-def _pads_reasoning(replay: ReplayFormat, thinking: Json) -> bool:
-    return "keep" in thinking and replay.reasoning not in ("none", "inline")
 
 
 def _shape_for_kimi(messages: list[Json], history: Conversation, *, pad_reasoning: bool) -> None:

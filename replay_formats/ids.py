@@ -6,27 +6,18 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from replay_formats.conversation import AssistantTurn, Conversation, Message, ToolCall, ToolResult
+from replay_formats.conversation import AssistantTurn, Conversation, Message, ToolResult
 from replay_formats.settings import Ids
 
 _UNSAFE = re.compile(r"[^a-zA-Z0-9_-]")
 _MAX_LENGTH = 64
 
 
-def accept_ids(calls: Iterable[ToolCall], conversation: Conversation) -> tuple[ToolCall, ...]:
-    """Rename new calls as kimi-code does on receipt: an id that it has seen gets `__2`, `__3`...
-
-    `ids="sanitised"` includes this step, so a conversation may simply hold ids as they were received.
-    """
-    seen = {call.id: 1 for call in _calls(conversation)}
-    return tuple(replace(call, id=_claim(call.id, seen)) for call in calls)
-
-
 def rewrite_ids(conversation: Conversation, ids: Ids, seed: int | str = 0) -> Conversation:
     """Return the conversation with the ids that would be sent."""
     if ids == "received":
         return conversation
-    calls = _calls(conversation)
+    calls = [call for message in conversation if isinstance(message, AssistantTurn) for call in message.calls]
     if ids == "kimi":
         new_ids = [f"functions.{call.name}:{number}" for number, call in enumerate(calls)]
     elif ids == "random":
@@ -37,12 +28,8 @@ def rewrite_ids(conversation: Conversation, ids: Ids, seed: int | str = 0) -> Co
     return _rename(conversation, new_ids)
 
 
-def _calls(conversation: Conversation) -> list[ToolCall]:
-    return [call for message in conversation if isinstance(message, AssistantTurn) for call in message.calls]
-
-
 def _claim(received: str, seen: dict[str, int]) -> str:
-    """`seen` has the last number tried for each id, since a model may give all its calls the same one."""
+    """As in kimi-code, an id that was seen before gets `__2`, `__3`... `seen` has the last number tried for each."""
     candidate, number = received, seen.get(received, 1)
     while candidate in seen:
         number += 1

@@ -1,4 +1,4 @@
-"""Read the parts of a history that every API writes alike. A malformed one raises `msgspec.ValidationError`."""
+"""The parts of a history that every API writes alike. Reading a malformed one raises `msgspec.ValidationError`."""
 
 import json
 import re
@@ -56,6 +56,13 @@ def plain_message(item: Json) -> Message:
     if item.get("role") == "system" and "content" in item:
         return SystemMessage(content_at(item), without(item, "role", "content"))
     return OpaqueItem(item)
+
+
+def plain_item(message: SystemMessage | UserMessage | OpaqueItem) -> Json:
+    if isinstance(message, OpaqueItem):
+        return dict(message.item)
+    role = "system" if isinstance(message, SystemMessage) else "user"
+    return {"role": role, "content": message.content} | (message.extra or {})
 
 
 def spoken_turn(item: Json) -> AssistantTurn:

@@ -12,7 +12,6 @@ from replay_formats.conversation import (
     Conversation,
     Json,
     Message,
-    OpaqueItem,
     SystemMessage,
     ToolCall,
     ToolResult,
@@ -20,7 +19,16 @@ from replay_formats.conversation import (
     continues_turn,
 )
 from replay_formats.form import SHARED_OPTIONS, BodyForm
-from replay_formats.items import arguments_at, content_at, objects_at, plain_message, spoken_turn, text_at, without
+from replay_formats.items import (
+    arguments_at,
+    content_at,
+    objects_at,
+    plain_item,
+    plain_message,
+    spoken_turn,
+    text_at,
+    without,
+)
 from replay_formats.settings import ReplayFormat, RequestOptions
 
 _OWN_KEYS = frozenset({"system", "stop_sequences", "output_config", "anthropic_version"})
@@ -50,10 +58,9 @@ class MessagesForm(BodyForm):
             "effort": None if options.effort in ("on", "off") else options.effort,
             "format": schema and {"type": "json_schema", "schema": schema},
         }
+        system_blocks = [block for text in prompts for block in as_blocks(text)]
         return {
-            "system": prompts[0]
-            if len(prompts) == 1
-            else [block for text in prompts for block in _blocks(text)] or None,
+            "system": prompts[0] if len(prompts) == 1 else system_blocks or None,
             "messages": self.write_history(history[len(opening) :]),
             "tools": [_own_tool(tool) for tool in options.tools] or None,
             "tool_choice": choice and {"type": "any" if choice == "required" else choice},
@@ -68,7 +75,7 @@ class MessagesForm(BodyForm):
         return replace(options, tools=[_function_tool(tool) for tool in options.tools])
 
     def with_instruction(self, body: Json, text: str) -> Json:
-        return body | {"system": [*_blocks(body.get("system")), *_blocks(text)]}
+        return body | {"system": [*as_blocks(body.get("system")), *as_blocks(text)]}
 
     def read_item(self, item: Json) -> Message:
         if item.get("role") != "assistant":
@@ -97,15 +104,12 @@ class MessagesForm(BodyForm):
         return None
 
     def write_message(self, message: Message, position: int) -> list[Json]:
-        if isinstance(message, OpaqueItem):
-            return [dict(message.item)]
         if isinstance(message, ToolResult):
             block = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.content}
             return [{"role": "user", "content": [block | (message.extra or {})]}]
         if isinstance(message, AssistantTurn):
             return [{"role": "assistant", "content": _turn_blocks(message) or ""} | (message.extra or {})]
-        role = "system" if isinstance(message, SystemMessage) else "user"
-        return [{"role": role, "content": message.content} | (message.extra or {})]
+        return [plain_item(message)]
 
     def write_history(self, conversation: Conversation) -> list[Json]:
         items: list[Json] = []
@@ -114,7 +118,7 @@ class MessagesForm(BodyForm):
             is_new = message.written is None or message.written.api != self.name
             joins = after_a_result and isinstance(message, ToolResult) if is_new else continues_turn(message)
             if joins and items and items[-1].get("role") == "user":
-                items[-1] = items[-1] | {"content": [*_blocks(items[-1]["content"]), *_blocks(item["content"])]}
+                items[-1] = items[-1] | {"content": [*as_blocks(items[-1]["content"]), *as_blocks(item["content"])]}
             else:
                 items.append(item)
             after_a_result = isinstance(message, ToolResult)
@@ -133,7 +137,7 @@ def _objects(value: object) -> list[Json]:
     return [part for part in value if isinstance(part, dict)] if isinstance(value, list) else []
 
 
-def _blocks(content: Content | None) -> list[Json]:
+def as_blocks(content: Content | None) -> list[Json]:
     return content if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
 
 
@@ -151,9 +155,9 @@ def _read_user_block(block: Json) -> Message:
 
 
 def _turn_blocks(turn: AssistantTurn) -> list[Json]:
-    blocks = _blocks(turn.text)
+    blocks = as_blocks(turn.text)
     if turn.reasoning is not None and turn.field == "inline":
-        blocks = _blocks(with_inline_reasoning(turn, "text"))
+        blocks = as_blocks(with_inline_reasoning(turn, "text"))
     elif turn.reasoning is not None:
         thought = {"type": "thinking", "thinking": turn.reasoning, "signature": ""}
         blocks = [thought | (turn.reasoning_extra or {}), *blocks]

@@ -11,13 +11,21 @@ from replay_formats.conversation import (
     Json,
     Message,
     OpaqueItem,
-    SystemMessage,
     ToolCall,
     ToolResult,
     continues_turn,
 )
 from replay_formats.form import SHARED_OPTIONS, BodyForm
-from replay_formats.items import arguments_at, content_at, objects_at, plain_message, spoken_turn, text_at, without
+from replay_formats.items import (
+    arguments_at,
+    content_at,
+    objects_at,
+    plain_item,
+    plain_message,
+    spoken_turn,
+    text_at,
+    without,
+)
 from replay_formats.settings import ReplayFormat, RequestOptions
 
 
@@ -30,7 +38,11 @@ class ResponsesForm(BodyForm):
 
     def fields(self, history: Conversation, replay: ReplayFormat, options: RequestOptions) -> Json:
         schema = options.response_schema
-        return responses_fields(history, options) | {
+        return {
+            "input": self.write_history(history),
+            "tools": [_flat_tool(tool) for tool in options.tools] or None,
+            "max_output_tokens": options.max_tokens,
+            "reasoning": {"effort": options.effort} if options.effort else None,
             "tool_choice": options.tool_choice,
             "text": schema and {"format": {"type": "json_schema", "name": "answer", "schema": schema}},
         }
@@ -69,20 +81,15 @@ class ResponsesForm(BodyForm):
             messages.append(self.as_written(message, [item], continues=_goes_on(last, item)))
 
     def write_message(self, message: Message, position: int) -> list[Json]:
-        return list(_items(message, position))
+        if isinstance(message, AssistantTurn):
+            return list(_turn_items(message, position))
+        if isinstance(message, ToolResult):
+            result = {"type": "function_call_output", "call_id": message.call_id, "output": message.content}
+            return [result | (message.extra or {})]
+        return [plain_item(message)]
 
 
 RESPONSES_FORM = ResponsesForm()
-
-
-def responses_fields(history: Conversation, options: RequestOptions) -> Json:
-    """Return the fields whose form is particular to this API. `None` marks one to leave out."""
-    return {
-        "input": RESPONSES_FORM.write_history(history),
-        "tools": [_flat_tool(tool) for tool in options.tools] or None,
-        "max_output_tokens": options.max_tokens,
-        "reasoning": {"effort": options.effort} if options.effort else None,
-    }
 
 
 def _flat_tool(tool: Json) -> Json:
@@ -112,19 +119,6 @@ def _goes_on(last: Message | None, item: Json) -> bool:
     after_a_call = isinstance(last, OpaqueItem) and str(last.item.get("type")).endswith("_call")
     speaks = kind.endswith("_call") or (item.get("role") == "assistant" and bool(item.get("content")))
     return speaks and (after_a_call or isinstance(last, AssistantTurn))
-
-
-def _items(message: Message, position: int) -> Iterator[Json]:
-    if isinstance(message, AssistantTurn):
-        yield from _turn_items(message, position)
-    elif isinstance(message, OpaqueItem):
-        yield dict(message.item)
-    elif isinstance(message, ToolResult):
-        item = {"type": "function_call_output", "call_id": message.call_id, "output": message.content}
-        yield item | (message.extra or {})
-    else:
-        role = "system" if isinstance(message, SystemMessage) else "user"
-        yield {"role": role, "content": message.content} | (message.extra or {})
 
 
 def _turn_items(turn: AssistantTurn, position: int) -> Iterator[Json]:

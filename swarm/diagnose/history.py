@@ -1,7 +1,7 @@
 """What the history of a request says, on any API."""
 
 from replay_formats import Conversation
-from replay_formats.forms import form_of
+from replay_formats.bodies import form_of
 from swarm.wire import RequestTerms
 from swarm.wire.documents import Json, parse
 from swarm.wire.events import text_in

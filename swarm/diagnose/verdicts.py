@@ -21,7 +21,7 @@ from swarm.text import inline_code
 from swarm.validation import convert
 from swarm.wire import Exchange, Reply, RequestTerms
 from swarm.wire.engine_signs import engine_in
-from swarm.wire.token_sources.absence import why_no_tokens
+from swarm.wire.token_sources import why_no_tokens
 
 PROMPT_TAIL_TOKENS = 16
 

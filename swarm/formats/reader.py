@@ -1,14 +1,13 @@
 """Read a model's raw output by its format. Any text can be read, in time that is linear in its length."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
 
 from swarm.formats.format import Format, PromptState
 from swarm.formats.generation import Generation, RawCall
 from swarm.formats.habits import NO_HABITS, ParserHabits, habits_for
-from swarm.formats.markup import holds_unread_markup
 from swarm.formats.patterns import MARKER, any_of, has_markup
 from swarm.formats.quoting import MASK, without_quotes
 from swarm.formats.scanner import CallScanner, Stretch
@@ -16,6 +15,14 @@ from swarm.formats.search import calls_in
 from swarm.formats.values import skip_space
 
 _THINK_TAGS = re.compile(r"\s*+<think>(.*?)</think>", re.DOTALL)
+# Markup that a reader passed over shows that the format was not the model's.
+_CONTROL = r"<[/\w]{0,20}+[|\uff5c][^<>\s]{1,60}+[>\s]|\[/?[A-Z]{3,20}+(?:_[A-Z]{2,20}+)++\]|\[/?THINK\]"
+_CALL_TAG = r"</?[\w:.-]{0,30}?(?i:tool|function|invoke|call|arg_|param|think|action)[\w:.-]{0,30}+[>=\s]"
+_CALL_OBJECT = r'"(?:\w{0,10}name|tool)"\s*+:\s*+"[^"]{1,256}+"\s*+,\s*+"(?:arguments|args|parameters|input)"'
+_CALL_LIST = r"\A\s*+\[\s*+[\w.]{1,256}+\(\s*+(?:\w{1,256}+\s*+=|\))"
+_END_TOKEN = r"</s>|<[\w:]{0,20}?(?:eo[st]|end_of_\w{1,20}+)>"
+_MARKUP = re.compile("|".join([_CONTROL, _END_TOKEN, _CALL_TAG, _CALL_OBJECT, _CALL_LIST]))
+_ANY_CLOSING_TAG = re.compile(r"</[^<>\s]{1,60}+>")
 
 
 class OutputReader:
@@ -68,7 +75,7 @@ class OutputReader:
         """Whether all markup in the output was read. If not, what looks like text or thinking may be a call."""
         generation = _plain_reader_of(self._format).read(output, prompt_tail)
         knows_calls = bool(self._format.calls) or not generation.text.strip()
-        return knows_calls and not holds_unread_markup(generation, self._format.tags)
+        return knows_calls and not _holds_unread_markup(generation, self._format.tags)
 
     def prompt_state(self, prompt_tail: str) -> PromptState:
         """What the end of a prompt does to the thinking."""
@@ -167,3 +174,13 @@ def reader_of(format: Format) -> OutputReader:
 
 
 _plain_reader_of = lru_cache(maxsize=256)(OutputReader)
+
+
+def _holds_unread_markup(generation: Generation, known: Sequence[str]) -> bool:
+    """Whether control tokens or something like a call is left over. A broken call may hold the `known` markers."""
+    # Thinking that was closed may mention anything. Thinking that was not may hide the whole answer.
+    open_thinking = "" if generation.closed_thinking else generation.reasoning
+    if _MARKUP.search(generation.text) or _MARKUP.search(open_thinking) or _ANY_CLOSING_TAG.search(open_thinking):
+        return True
+    broken = " ".join(call.arguments for call in generation.calls if call.malformed)
+    return any(found[0] not in known for found in _MARKUP.finditer(broken))

@@ -5,9 +5,10 @@ import os
 import time
 from contextlib import ExitStack, suppress
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from types import TracebackType
-from typing import BinaryIO, Self
+from typing import BinaryIO, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -15,11 +16,43 @@ from msgspec.structs import replace
 from swarm.errors import SwarmError
 from swarm.record import layout
 from swarm.record.parts import PartWriter, Ref
-from swarm.record.pieces import Piece, split_reply, split_request
 from swarm.record.private import open_private, private_folder
 from swarm.record.types import AgentOutcome, Attempt, ClientLoad, ProxyVerdict, RunInfo
-from swarm.wire import Exchange, Reply, assemble
+from swarm.wire import Api, Exchange, Reply, assemble
+from swarm.wire.apis import APIS
 from swarm.wire.redaction import redact, redact_exchange, redact_text
+
+# Each of these values begins as it did in the last request, whatever comes before it.
+_REPEATED_IN_REQUESTS = (b'"messages":', b'"input":', b'"tools":', b'"instructions":', b'"prompt":', b'"system":')
+
+
+class Piece(NamedTuple):
+    """A body is cut where its repeated content begins. Its pieces always add up to it, whatever it holds."""
+
+    data: memoryview
+    repeats: bool = False
+    """Other bodies probably have a piece that begins alike."""
+    is_prompt: bool = False
+    """It echoes the prompt, and the reply is valid JSON without it."""
+
+
+def split_request(body: bytes) -> list[Piece]:
+    """Cut a request at its history, its tools and its instructions."""
+    cuts = sorted({0, len(body), *(max(0, body.find(key)) for key in _REPEATED_IN_REQUESTS)})
+    return [Piece(memoryview(body)[start:end], repeats=True) for start, end in pairwise(cuts)]
+
+
+def split_reply(body: bytes, api: Api) -> list[Piece]:
+    """Cut out of a reply what it echoes of its request."""
+    view, pieces, position = memoryview(body), [], 0
+    for match in APIS[api].echoes(body):
+        for name in match.re.groupindex:
+            start, end = match.span(name)
+            if start < end:
+                is_prompt = name.startswith("prompt") and match["prompt_ids"] is not None
+                pieces += [Piece(view[position:start]), Piece(view[start:end], True, is_prompt)]
+                position = end
+    return [*pieces, Piece(view[position:])]
 
 
 def refuse_used_folder(folder: Path) -> None:

@@ -7,12 +7,13 @@ The same timer notices a reply that stalls or never ends. Parsing waits for the 
 import asyncio
 import time
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import aiohttp
 import msgspec
 
 from swarm.wire.exchange import Exchange
-from swarm.wire.last_bytes import before_connection_loss
 from swarm.wire.redaction import redact, redact_text
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -70,7 +71,7 @@ class Transfer:
         self._exchange.retry_after = float(wait) if wait.isdecimal() and len(wait) < 10 else None
         content = response.content
         try:
-            with before_connection_loss(response, self._take_buffered):
+            with _before_connection_loss(response, self._take_buffered):
                 self._keep(await content.readany())
                 self._exchange.first_byte = time.time() if self._size else None
                 self._content = content
@@ -118,3 +119,34 @@ class Transfer:
         if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, ConnectionRefusedError):
             return "connection refused"
         return redact_text(str(error) or type(error).__name__, self._secrets, is_error=True)
+
+
+class _Tap(asyncio.Protocol):
+    """Stands between a transport and aiohttp's protocol. Data goes straight through, at no cost."""
+
+    def __init__(self, protocol: asyncio.Protocol, before_loss: Callable[[], None]) -> None:
+        self._protocol, self._before_loss = protocol, before_loss
+        for name in ("data_received", "eof_received", "pause_writing", "resume_writing"):
+            setattr(self, name, getattr(protocol, name))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        try:
+            self._before_loss()
+        finally:
+            self._protocol.connection_lost(exc)
+
+
+@contextmanager
+def _before_connection_loss(response: aiohttp.ClientResponse, callback: Callable[[], None]) -> Iterator[None]:
+    """Run `callback` when the connection ends. After that, aiohttp withholds the last bytes, which are evidence."""
+    connection = response.connection
+    if not (connection and (transport := connection.transport) and (protocol := connection.protocol) is not None):
+        yield  # The reply has ended already.
+        return
+    transport.set_protocol(tap := _Tap(protocol, callback))
+    try:
+        yield
+    finally:
+        # The next request may have taken the connection from the pool, and tapped it in turn.
+        if not transport.is_closing() and transport.get_protocol() is tap:
+            transport.set_protocol(protocol)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_formats import AssistantTurn, ToolCall, ToolResult, accept_ids
+from replay_formats import AssistantTurn, ToolCall, ToolResult
 from replay_formats.ids import rewrite_ids
 
 turn_ids = st.lists(st.lists(st.text("a_.:2", max_size=4), min_size=1, max_size=3), max_size=6)
@@ -38,9 +38,8 @@ def test_kimi_ids_count_over_the_conversation():
     assert call_ids(rewrite_ids(conversation([["a", "a"], ["b"]]), "kimi")) == expected
 
 
-def test_accept_ids_renames_what_was_seen():
-    calls = accept_ids([ToolCall(name, "Read", "{}") for name in "aab"], conversation([["a"]]))
-    assert [call.id for call in calls] == ["a__2", "a__3", "b"]
+def test_sanitising_renames_what_was_seen():
+    assert call_ids(rewrite_ids(conversation([["a"], ["a", "a", "b"]]), "sanitised")) == ["a", "a__2", "a__3", "b"]
 
 
 @given(turn_ids, st.sampled_from(["sanitised", "kimi", "random"]))

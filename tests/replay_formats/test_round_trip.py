@@ -17,7 +17,7 @@ from replay_formats import (
     read_body,
     without_failed_turns,
 )
-from replay_formats.forms import FORMS
+from replay_formats.bodies import FORMS
 
 THOUGHT = {"type": "thinking", "thinking": "Look.", "signature": "c2ln"}
 USE = {"type": "tool_use", "id": "toolu_1", "name": "Read", "input": {"path": "é"}, "caller": {"type": "direct"}}

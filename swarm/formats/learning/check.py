@@ -18,7 +18,7 @@ from swarm.formats.learning.probes import (
     Render,
     TemplateProber,
 )
-from swarm.formats.learning.thinking import Opening
+from swarm.formats.learning.turn import Opening
 from swarm.formats.patterns import any_of
 from swarm.formats.reader import OutputReader
 from swarm.formats.scanner import CallScanner

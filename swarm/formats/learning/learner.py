@@ -8,7 +8,6 @@ from swarm.formats.format import CallForm, Format, FormatRefused, Frame
 from swarm.formats.learning.atoms import common_start
 from swarm.formats.learning.calls import learn_call_form
 from swarm.formats.learning.check import check_by_reading_back
-from swarm.formats.learning.ending import TextEnding, end_of_calls, learn_ending
 from swarm.formats.learning.probes import (
     FIRST_CALL,
     IDS,
@@ -23,7 +22,7 @@ from swarm.formats.learning.probes import (
     Render,
     TemplateProber,
 )
-from swarm.formats.learning.thinking import Opening, learn_opening
+from swarm.formats.learning.turn import Opening, TextEnding, end_of_calls, learn_ending, learn_opening
 from swarm.formats.patterns import has_markup
 from swarm.formats.reader import OutputReader
 from swarm.formats.scanner import CallScanner

@@ -7,11 +7,10 @@ import msgspec
 
 from swarm.importers.files import File
 from swarm.importers.kimi_code.files import SessionFiles, find_sessions
-from swarm.importers.kimi_code.notes import session_notes, session_tables
 from swarm.importers.kimi_code.rebuild import rebuild_request, request_terms
 from swarm.importers.kimi_code.records import Record, Skipped, read_records
 from swarm.importers.kimi_code.requests import final_reply, read_requests
-from swarm.importers.kimi_code.survey import Survey, survey_session
+from swarm.importers.kimi_code.survey import Survey, session_notes, session_tables, survey_session
 from swarm.record import Attempt, Recording, RunInfo
 from swarm.wire import Exchange
 

@@ -17,7 +17,8 @@ from replay_formats import (
     ToolResult,
     UserMessage,
 )
-from swarm.importers.kimi_code.providers import in_anthropic_provider_form, in_responses_provider_form
+from replay_formats.conversation import Json
+from replay_formats.messages import as_blocks
 from swarm.importers.kimi_code.records import LoopEvent, Origin, Part, Record, Result, StoredMessage
 from swarm.wire import Exchange, RequestTerms
 from swarm.wire.apis import CHAT, MESSAGES, RESPONSES, AgentApi
@@ -29,6 +30,7 @@ _TIMED_TOOLS = frozenset({"Agent", "AgentSwarm", "Bash", "FetchURL", "Glob", "Gr
 # The CLI makes up these two messages without recording them, so their wording here is ours.
 _AFTER_COMPACTION = "<system-reminder>\nThe history was compacted. Go on with the work.\n</system-reminder>"
 _NO_RESULT = "The call was interrupted, and has no result."
+_CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
 @dataclass
@@ -59,9 +61,9 @@ def rebuild_request(records: Iterable[Record], number: int, session_id: str | No
             options = _options(record, history.tools.get(record.tools_hash), session_id)
             body = api.build_body([SystemMessage(system), *history.messages()], _FORMAT, options)
             if api is MESSAGES:
-                body = in_anthropic_provider_form(body, session_id, record.thinking_keep)
+                body = _in_anthropic_provider_form(body, session_id, record.thinking_keep)
             elif api is RESPONSES:
-                body = in_responses_provider_form(body)
+                body = _in_responses_provider_form(body)
             return Exchange(api=api.name, request=msgspec.json.encode(body))
     return None
 
@@ -212,3 +214,63 @@ def _render(tool: str, result: Result | None) -> str:
     if result.duration_ms is not None and (tool in _TIMED_TOOLS or tool.startswith("mcp__")):
         text = f"Wall time: {result.duration_ms / 1000:.3f} seconds\n{text}"
     return f"{text}\n{result.note}" if result.note else text
+
+
+def _in_anthropic_provider_form(body: Json, session_id: str | None, thinking_keep: str | None) -> Json:
+    """How kimi-code's request differs from the one that `replay_formats` writes."""
+    messages: list[Json] = []
+    for message in body["messages"]:
+        content = list(map(_block, as_blocks(message["content"])))
+        if messages and messages[-1]["role"] == message["role"] == "user":
+            messages[-1]["content"] += content
+        else:
+            messages.append(message | {"content": content})
+    for last in messages[-1:]:
+        last["content"] = _with_cache_mark(last["content"])
+    shaped = body | {"system": _with_cache_mark(as_blocks(body.get("system", ""))), "messages": messages}
+    if "tools" in body:
+        shaped["tools"] = _with_cache_mark(body["tools"])
+    if session_id:
+        shaped["metadata"] = {"user_id": session_id}
+    if "output_config" in body:
+        shaped["thinking"] = {"type": "adaptive", "display": "summarized"}
+    if thinking_keep == "all":
+        shaped["context_management"] = {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}
+    return shaped
+
+
+def _block(block: Json) -> Json:
+    return block | {"content": as_blocks(block["content"])} if block["type"] == "tool_result" else block
+
+
+def _with_cache_mark(parts: list[Json]) -> list[Json]:
+    return parts[:-1] + [last if last.get("type") == "thinking" else last | _CACHED for last in parts[-1:]]
+
+
+def _in_responses_provider_form(body: Json) -> Json:
+    """The same for a Responses request, which starts with its system message."""
+    system, *items = body["input"]
+    shaped = body | {"instructions": system["content"], "input": list(map(_item, items)), "store": False}
+    if "tools" in body:
+        shaped["tools"] = [tool | {"strict": False} for tool in body["tools"]]
+    if "reasoning" in body:
+        shaped |= {"reasoning": body["reasoning"] | {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}
+    return shaped
+
+
+def _item(item: Json) -> Json:
+    if item.get("type") == "reasoning":
+        # It reads and replays only a reasoning item's summary.
+        return {"type": "reasoning", "summary": _parts(item["content"], {"type": "summary_text"})}
+    if "output" in item:
+        return item | {"output": _parts(item["output"], {"type": "input_text"})}
+    if "role" in item:
+        kind: Json = (
+            {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {"type": "input_text"}
+        )
+        return item | {"type": "message", "content": _parts(item["content"], kind)}
+    return item
+
+
+def _parts(content: str | list[Json], kind: Json) -> list[Json]:
+    return [part | kind for part in ([{"text": content}] if isinstance(content, str) else content)]

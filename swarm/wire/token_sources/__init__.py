@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from swarm.wire.apis import APIS
+from swarm.wire.documents import parse
+from swarm.wire.exchange import Exchange
 from swarm.wire.token_sources.base import TokenSource
 from swarm.wire.token_sources.llama_cpp import LlamaCppTokens
 from swarm.wire.token_sources.ollama import OllamaTokens
@@ -11,7 +14,7 @@ from swarm.wire.token_sources.vllm import VllmTokens
 if TYPE_CHECKING:
     from swarm.wire.client import Client
 
-__all__ = ["DEFAULT_SOURCE", "TOKEN_SOURCES", "TokenSource", "identify"]
+__all__ = ["DEFAULT_SOURCE", "TOKEN_SOURCES", "TokenSource", "identify", "why_no_tokens"]
 
 TOKEN_SOURCES: list[type[TokenSource]] = [VllmTokens, SglangTokens, LlamaCppTokens, OllamaTokens]
 DEFAULT_SOURCE: type[TokenSource] = VllmTokens
@@ -25,3 +28,18 @@ async def identify(client: "Client") -> tuple[TokenSource, str | None]:
         if version := await source.version():
             return source, version
     return DEFAULT_SOURCE(client), None
+
+
+def why_no_tokens(exchange: Exchange) -> str | None:
+    """Why a reply has no raw tokens. None if the exchange shows only that the request did not ask for them."""
+    if reason := next(filter(None, (source.why_no_tokens(exchange) for source in TOKEN_SOURCES)), None):
+        return reason
+    request = parse(exchange.request)
+    for source in TOKEN_SOURCES:
+        fields = source.asking(APIS[exchange.api])
+        if fields and fields.items() <= request.items():
+            return (
+                f"The reply has no raw tokens, though the request has {source.engine}'s `{next(iter(fields))}`. A "
+                "gateway stripped them, or the engine is another. A request straight to the engine would settle it."
+            )
+    return None
