@@ -32,5 +32,10 @@ def inline_code(text: str) -> str:
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
 
 
+def short_code(text: str) -> str:
+    """A code span that is short enough to stand in a sentence."""
+    return inline_code(one_line(text, 80))
+
+
 def _longest_backtick_run(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)

@@ -1,4 +1,4 @@
-"""Facts about a reply, then its symptom, cause and blame. `verdicts.judge` is the place to start reading."""
+"""Facts about a reply, then its symptom, cause and blame. `verdicts.judge_attempt` is the place to start reading."""
 
 from swarm.diagnose.factors import blame
 from swarm.diagnose.remedies import Deployment, remedy_for

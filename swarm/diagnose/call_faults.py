@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from swarm.diagnose.markers import leaked_marker
 from swarm.diagnose.schema import has_only_wrong_types, misfit
 from swarm.diagnose.vocabulary import Cause
-from swarm.text import inline_code, one_line
+from swarm.text import short_code
 from swarm.wire import ReceivedCall, Reply, RequestTerms, parse_arguments
 from swarm.wire.documents import Json
 
@@ -62,32 +62,32 @@ def _fault_of_the_name(call: ReceivedCall, terms: RequestTerms, *, is_offered: b
     if not name.strip():
         return CallFault("syntax", "A call has no name.")
     if not is_offered and (marker := _markup_in(name)):
-        return CallFault("markup", f"The name {_shown(name)} holds the markup {_shown(marker)}.")
+        return CallFault("markup", f"The name {short_code(name)} holds the markup {short_code(marker)}.")
     if terms.tool_choice == "none":
-        return CallFault("name", f"{_shown(name)} was called, though the request allows no call.")
+        return CallFault("name", f"{short_code(name)} was called, though the request allows no call.")
     if name in terms.custom_tools and not call.namespace:
-        return CallFault("name", f"{_shown(name)} is a custom tool, but it was called as a function.")
+        return CallFault("name", f"{short_code(name)} is a custom tool, but it was called as a function.")
     if is_offered or not terms.tools:
         return None
     if name.strip() in terms.tools:
-        return CallFault("markup", f"The name {_shown(name)} keeps the white space that stood around it.")
-    return CallFault("name", f"{_shown(name)} is not among the tools that were offered.")
+        return CallFault("markup", f"The name {short_code(name)} keeps the white space that stood around it.")
+    return CallFault("name", f"{short_code(name)} is not among the tools that were offered.")
 
 
 def _fault_of_the_arguments(call: ReceivedCall, schema: Json | None, as_written: bool) -> CallFault | None:
     def fault(kind: FaultKind, predicate: str) -> CallFault:
-        return CallFault(kind, f"The arguments of {_shown(call.name)} {predicate}.")
+        return CallFault(kind, f"The arguments of {short_code(call.name)} {predicate}.")
 
     # Servers send nothing at all for a call without arguments, and clients read that as `{}`.
     arguments = {} if schema is not None and not call.arguments.strip() else parse_arguments(call.arguments)
     if arguments is None:
         if not as_written and (tag := _TAG_ENDING_A_KEY.search(call.arguments)):
-            return fault("markup", f"hold the markup {_shown(tag[1])}")
+            return fault("markup", f"hold the markup {short_code(tag[1])}")
         if _is_encoded_twice(call.arguments, schema):
             return fault("type", "are an object inside a string")
         return fault("syntax", "are not a JSON object")
     if not as_written and (marker := _stray_delimiter(arguments)):
-        return fault("markup", f"hold the markup {_shown(marker)}")
+        return fault("markup", f"hold the markup {short_code(marker)}")
     if schema and (clause := misfit(arguments, schema)):
         return fault("type" if has_only_wrong_types(arguments, schema) else "schema", f"break its schema: {clause}")
     return None
@@ -123,7 +123,3 @@ def _stray_delimiter(arguments: dict[str, Any]) -> str | None:
         ):
             return first[0]
     return None
-
-
-def _shown(text: str) -> str:
-    return inline_code(one_line(text, 80))

@@ -6,7 +6,7 @@ from swarm.diagnose.facts import Facts
 from swarm.diagnose.refusals import cause_of_error
 from swarm.diagnose.token_causes import shown_by_a_replay, shown_by_tokens, shown_in_any_format, stop_string
 from swarm.diagnose.vocabulary import NOTHING_DELIVERED, Proof, Symptom
-from swarm.text import inline_code, one_line
+from swarm.text import short_code
 from swarm.wire import Reply
 from swarm.wire.reply import ServerError
 
@@ -44,7 +44,7 @@ def _shown_by_the_ending(symptom: Symptom, facts: Facts) -> Proof | None:
     """A loop or the limit, which no token could overturn."""
     if loop := facts.loop:
         cut = f" The reply was cut: {facts.reply.cut}." if facts.reply.cut else ""
-        repeats = f"{loop.repeats:,} repeats of {_shown(repr(loop.unit))}"
+        repeats = f"{loop.repeats:,} repeats of {short_code(repr(loop.unit))}"
         return Proof("degenerate_output", f"The output ends in {repeats}.{cut}")
     if symptom == "degenerate":
         return Proof("degenerate_output", "The server ended the reply because it repeated itself.")
@@ -53,7 +53,7 @@ def _shown_by_the_ending(symptom: Symptom, facts: Facts) -> Proof | None:
     if facts.reply.truncated:
         return Proof("length", "The server reports that the token limit was reached.")
     if symptom == "truncated" or (symptom == "broken_call" and facts.at_the_limit and _ends_in_a_stub(facts)):
-        finish = _shown(str(facts.reply.finish_reason))
+        finish = short_code(str(facts.reply.finish_reason))
         return Proof("length", f"It used all {facts.terms.limit} allowed tokens, though its finish reason is {finish}.")
     return None
 
@@ -77,9 +77,9 @@ def _shown_by_the_reasoning(symptom: Symptom, facts: Facts) -> Proof | None:
 def _shown_by_the_text(symptom: Symptom, facts: Facts) -> Proof | None:
     """A whole call in the text says more than that a marker leaked or a call was lost."""
     if symptom in ("leaked_marker", "lost_call") and facts.call_in_text is not None:
-        return Proof("call_in_text", f"The text holds a whole call to {_shown(facts.call_in_text)}.")
+        return Proof("call_in_text", f"The text holds a whole call to {short_code(facts.call_in_text)}.")
     if symptom == "lost_call" and (name := facts.damaged_call_in_text):
-        return Proof("model_bad_arguments", f"The text is a call to {_shown(name)} that is not valid JSON.")
+        return Proof("model_bad_arguments", f"The text is a call to {short_code(name)} that is not valid JSON.")
     return None
 
 
@@ -117,7 +117,3 @@ def _answer_in_reasoning(facts: Facts) -> Proof | None:
     else:
         return None
     return Proof("answer_in_reasoning", evidence)
-
-
-def _shown(text: str) -> str:
-    return inline_code(one_line(text, 80))

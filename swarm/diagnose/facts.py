@@ -19,6 +19,7 @@ from swarm.diagnose.stray_calls import damaged_call, stray_call
 from swarm.errors import SwarmError
 from swarm.formats import Format, RawCall, reader_of
 from swarm.formats.quoting import without_quotes
+from swarm.record import Attempt
 from swarm.wire import Exchange, Reply, RequestTerms, parse_arguments
 from swarm.wire.reply import ShapeFault
 
@@ -35,24 +36,21 @@ _THINKING_IN_TEXT = re.compile(
 _BEFORE_AN_ANSWER = re.compile(rf"(?:{_END_OF_THINKING}|<\|channel\|>final<\|message\|>)\s*+[^<\s]")
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Facts:
-    """The fields are the evidence, as in `Attempt`. The properties are what follows from it."""
+    """The fields are the evidence. The properties are what follows from it."""
 
+    attempt: Attempt
     reply: Reply
     terms: RequestTerms
     format: Format | None
-    generated: str | None
-    replayed: bool
-    prompt_tail: str | None
-    load_exchange: Callable[[], Exchange | None]
 
     # The request
 
     @cached_property
     def exchange(self) -> Exchange | None:
         """The bytes, which are costly to load."""
-        return loaded(self.load_exchange)
+        return loaded(self.attempt.exchange)
 
     @property
     def expects_call(self) -> bool:
@@ -62,40 +60,44 @@ class Facts:
     @property
     def prompt_closed_thinking(self) -> bool:
         """Whether the model began its turn with the thinking already behind it."""
-        if not self.prompt_tail:
+        if not (tail := self.attempt.prompt_tail):
             return False
-        by_format = self.format is not None and reader_of(self.format).prompt_state(self.prompt_tail) == "closes"
-        return by_format or bool(_ENDS_THE_PROMPT.search(self.prompt_tail))
+        by_format = self.format is not None and reader_of(self.format).prompt_state(tail) == "closes"
+        return by_format or bool(_ENDS_THE_PROMPT.search(tail))
 
     # The raw tokens
 
     @cached_property
     def obstacle(self) -> Obstacle | None:
-        is_of_a_replay = self.replayed and self.generated is not None
-        return None if is_of_a_replay else obstacle_to(self.generated, self.reply, self.terms)
+        is_of_a_replay = self.attempt.replayed and self.attempt.generated is not None
+        return None if is_of_a_replay else obstacle_to(self.attempt.generated, self.reply, self.terms)
 
     @property
     def tokens(self) -> str | None:
         """All that the model generated for this very reply."""
-        return None if self.replayed or self.obstacle else self.generated
+        return None if self.attempt.replayed or self.obstacle else self.attempt.generated
 
     @cached_property
     def raw(self) -> RawOutput | None:
         if self.tokens is None or self.format is None:
             return None
-        return RawOutput(self.tokens, self.format, self.prompt_tail, self.reply)
+        return RawOutput(self.tokens, self.format, self.attempt.prompt_tail, self.reply)
 
     @property
     def raw_of_a_replay(self) -> RawOutput | None:
-        if not self.replayed or self.generated is None or self.format is None:
+        if not self.attempt.replayed or self.attempt.generated is None or self.format is None:
             return None
-        return RawOutput(self.generated, self.format, self.prompt_tail, Reply())
+        return RawOutput(self.attempt.generated, self.format, self.attempt.prompt_tail, Reply())
 
     @cached_property
     def missing_calls(self) -> list[RawCall] | None:
         """The generated calls that did not arrive as written. None where the two cannot be compared."""
         is_unlike = self.reply.unknown_items or any(call.freeform for call in self.reply.calls)
         return None if is_unlike or self.raw is None or self.raw.may_be_misread else self.raw.missing_calls
+
+    @property
+    def misses_an_allowed_call(self) -> bool:
+        return bool(self.missing_calls) and self.terms.tool_choice != "none"
 
     # The end of the reply
 
@@ -135,19 +137,18 @@ class Facts:
         if loop := repeated_call(self.reply.calls):
             is_finished = self.reply.cut is None and not self.at_the_limit
             return None if is_finished and asks_for_several(last_task(self.terms), loop) else loop
-        answered = bool(self.reply.calls or self.reply.text.strip())
-        loop = endless_loop(self._last_output(answered), at_the_limit=self.at_the_limit, answered=answered)
-        if loop and answered and not self.at_the_limit and self.exchange:
+        loop = endless_loop(self._last_output(), at_the_limit=self.at_the_limit, answered=self.reply.has_answer)
+        if loop and self.reply.has_answer and not self.at_the_limit and self.exchange:
             return None if was_asked_for(loop, self.exchange.request) else loop
         return loop
 
-    def _last_output(self, answered: bool) -> str:
+    def _last_output(self) -> str:
         reply = self.reply
         if reply.calls:
             last = reply.calls[-1]
             is_open = self.at_the_limit or not last.arguments.endswith("}") or '}{"' in last.arguments
             return last.arguments if is_open and is_broken(last) else reply.text
-        # A flood of special tokens is left out of the reply.
+        # Servers remove special tokens from a reply, so a flood of them shows only in the raw tokens.
         return reply.reasoning + reply.text or self.tokens or ""
 
     # The calls

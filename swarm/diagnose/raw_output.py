@@ -6,7 +6,7 @@ from functools import cached_property
 
 from swarm.diagnose.calls import undelivered
 from swarm.formats import Format, Generation, RawCall, reader_of
-from swarm.wire import Reply, RequestTerms, parse_arguments
+from swarm.wire import Reply, RequestTerms
 
 _SAMPLE_WORDS = 12
 _SAMPLE_LETTERS = 6
@@ -72,12 +72,12 @@ class RawOutput:
     def lost_whole_calls(self) -> list[RawCall]:
         """The missing calls that the model surely finished."""
         finished = (call for call in self.missing_calls if call.closed or (call.bad_id and self.ends_the_turn))
-        return [call for call in finished if _is_surely_a_call(call) or self.is_fully_read]
+        return [call for call in finished if call.bad_id or call.is_whole or self.is_fully_read]
 
     @property
     def may_be_misread(self) -> bool:
         """Whether calls seem lost only because the format does not fit."""
-        doubtful = [call for call in self.generation.calls if not _is_surely_a_call(call)]
+        doubtful = [call for call in self.generation.calls if not (call.bad_id or call.is_whole)]
         return bool(doubtful and undelivered(doubtful, self.reply.calls)) and not self.is_fully_read
 
     @property
@@ -90,7 +90,3 @@ class RawOutput:
 def _is_noise(call: RawCall) -> bool:
     """Words between the markers, before a call."""
     return call.name is None and call.malformed and not call.closed and "{" not in call.arguments
-
-
-def _is_surely_a_call(call: RawCall) -> bool:
-    return call.bad_id or (call.closed and not call.malformed and parse_arguments(call.arguments) is not None)

@@ -3,8 +3,6 @@
 import re
 
 from swarm.diagnose.vocabulary import Cause
-from swarm.wire.documents import parse
-from swarm.wire.events import read_error
 from swarm.wire.reply import ServerError
 
 
@@ -70,16 +68,8 @@ _FIELD = re.compile(r"""["']loc["']: ?[(\[](?:["']body["'], ?)?["'](\w+)["'](, ?
 _QUOTATION = re.compile(r"""(?:["']input["']:|input_value=|raw=|at pos \d+:).*""", re.DOTALL)
 
 
-def refusal_cause(status: int | None, body: bytes) -> Cause:
-    """The cause of an error reply: `history_refused`, `context_full`, `request_refused` or `transport`.
-
-    It is `parser_dropped` where the server gave up on the model's own output.
-    """
-    return cause_of_error(read_error(parse(body) or body.decode(errors="replace"), status))
-
-
 def cause_of_error(error: ServerError) -> Cause:
-    """The same for an error that has been read, which may have come inside a stream."""
+    """Why the request failed or was refused. It is `parser_dropped` where the server gave up on its model's output."""
     is_clients = error.status is not None and 400 <= error.status < 500
     if error.status in _BUSY:
         return "transport"

@@ -14,7 +14,7 @@ import jsonschema_rs
 import msgspec
 from jsonschema_rs import ValidationError, Validator
 
-from swarm.text import inline_code, one_line
+from swarm.text import short_code
 from swarm.wire.documents import Json
 
 _Place: TypeAlias = tuple[str | int, ...]
@@ -124,21 +124,21 @@ def _is_wanted(value: Any, error: ValidationError) -> bool:
 
 
 def _clause(error: ValidationError) -> str:
-    place = _shown(".".join(map(str, error.instance_path))) if error.instance_path else "the object"
+    place = short_code(".".join(map(str, error.instance_path))) if error.instance_path else "the object"
     match error.kind:
         case jsonschema_rs.ValidationErrorKind.Type(types):
             return f"{place} is not of the type {' or '.join(types)}"
         case jsonschema_rs.ValidationErrorKind.Required(key):
-            return f"{place} lacks {_shown(str(key))}"
+            return f"{place} lacks {short_code(str(key))}"
         case jsonschema_rs.ValidationErrorKind.AdditionalProperties(unexpected):
-            return f"{_shown('.'.join(map(str, [*error.instance_path, unexpected[0]])))} is not allowed"
+            return f"{short_code('.'.join(map(str, [*error.instance_path, unexpected[0]])))} is not allowed"
         case jsonschema_rs.ValidationErrorKind.Enum() | jsonschema_rs.ValidationErrorKind.Constant():
             return f"{place} is none of the allowed values"
-    return f"{place} fits none of its alternatives" if _branches(error) else f"{place} breaks {_shown(error.kind.name)}"
-
-
-def _shown(text: str) -> str:
-    return inline_code(one_line(text, 80))
+    return (
+        f"{place} fits none of its alternatives"
+        if _branches(error)
+        else f"{place} breaks {short_code(error.kind.name)}"
+    )
 
 
 def _errors(value: Any, schema: Any) -> list[ValidationError] | None:

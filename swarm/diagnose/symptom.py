@@ -11,7 +11,7 @@ def symptom_of(facts: Facts) -> Symptom:
     if reply.error is not None:
         return "http_error"
     if reply.client_left or reply.pending:
-        # The server has not had its say, so only a loop counts against it.
+        # The server did not get to finish, so only a loop counts against it.
         return "degenerate" if facts.loop else "ok"
     if reply.cut is not None:
         return "cut"
@@ -26,7 +26,7 @@ def symptom_of(facts: Facts) -> Symptom:
     if facts.marker:
         return "leaked_marker"
     # A lost call leaves gaps and fragments behind, and mending those would only hide the loss.
-    if facts.shape_faults and not (facts.missing_calls and facts.terms.tool_choice != "none"):
+    if facts.shape_faults and not facts.misses_an_allowed_call:
         return "malformed_reply"
     if facts.call_fault:
         return "broken_call"
@@ -34,6 +34,6 @@ def symptom_of(facts: Facts) -> Symptom:
 
 
 def _lost_a_call(facts: Facts) -> bool:
-    if disagreeing_account(facts.reply) or (facts.missing_calls and facts.terms.tool_choice != "none"):
+    if disagreeing_account(facts.reply) or facts.misses_an_allowed_call:
         return True
     return facts.lacks_call and bool(facts.expects_call or facts.call_in_text is not None or facts.damaged_call_in_text)

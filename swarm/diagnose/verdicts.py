@@ -66,8 +66,7 @@ class JudgedAttempt:
 
     def engine(self) -> str | None:
         """The engine's name, where its reply shows it. This loads the attempt's bytes."""
-        sent = None if self.attempt.rebuilt else loaded(self.attempt.abridged or self.attempt.exchange)
-        return engine_in(sent.response) if sent else None
+        return engine_in(sent.response) if (sent := _as_sent(self.attempt)) else None
 
 
 def judge(
@@ -79,32 +78,12 @@ def judge(
     prompt_tail: str | None = None,
     replayed: bool = False,
     exchange: Callable[[], Exchange | None] = lambda: None,
-    abridged: Callable[[], Exchange | None] | None = None,
-    rebuilt: bool = False,
 ) -> Verdict:
     """Give a reply its symptom and cause. The arguments are as in `Attempt`. The format is detected if None."""
-    terms = terms or _NO_TERMS
-    if reply.stop_reason == _END_OF_K3_CALLS and reply.stop_reason not in terms.stops:
-        # SGLang sets this stop string itself. It comes after all the calls, so it cuts nothing.
-        reply = replace(reply, stop_reason=None)
-    facts = Facts(
-        reply=reply,
-        terms=terms,
-        format=format or detect_format(reply.model, generated),
-        generated=generated,
-        replayed=replayed,
-        prompt_tail=prompt_tail,
-        load_exchange=exchange,
+    attempt = Attempt(
+        reply=reply, generated=generated, terms=terms, prompt_tail=prompt_tail, replayed=replayed, exchange=exchange
     )
-    symptom = symptom_of(facts)
-    if symptom == "ok":
-        return Verdict("ok", "none", suspicions=suspicions_of(reply, terms))
-    cause, evidence = proof_of(symptom, facts) or _no_proof(symptom, facts, None if rebuilt else abridged or exchange)
-    unaccounted = unaccounted_tokens(reply) if cause == "unknown" and _shows_all_it_bills(symptom, facts) else None
-    if unaccounted is not None:
-        billed = reply.usage.completion_tokens
-        evidence = f"About {unaccounted} of {billed} billed tokens are unaccounted for. {evidence}"
-    return Verdict(symptom, cause, evidence, unaccounted)
+    return judge_attempt(attempt, format)
 
 
 def judge_attempt(attempt: Attempt, format: Format | None = None) -> Verdict:
@@ -114,17 +93,20 @@ def judge_attempt(attempt: Attempt, format: Format | None = None) -> Verdict:
         evidence = "" if symptom == "ok" else _ONLY_COUNTED
         counted = {"symptom": symptom, "cause": cause, "evidence": evidence, "suspicions": attempt.counted_suspicions}
         return convert(counted, Verdict, "A recorded verdict")
-    return judge(
-        attempt.reply,
-        attempt.generated,
-        format,
-        terms=attempt.terms,
-        prompt_tail=attempt.prompt_tail,
-        replayed=attempt.replayed,
-        exchange=attempt.exchange,
-        abridged=attempt.abridged,
-        rebuilt=attempt.rebuilt,
-    )
+    reply, terms = attempt.reply, attempt.terms or _NO_TERMS
+    if reply.stop_reason == _END_OF_K3_CALLS and reply.stop_reason not in terms.stops:
+        # SGLang sets this stop string itself. It comes after all the calls, so it cuts nothing.
+        reply = replace(reply, stop_reason=None)
+    facts = Facts(attempt, reply, terms, format or detect_format(reply.model, attempt.generated))
+    symptom = symptom_of(facts)
+    if symptom == "ok":
+        return Verdict("ok", "none", suspicions=suspicions_of(reply, terms))
+    cause, evidence = proof_of(symptom, facts) or _no_proof(symptom, facts)
+    unaccounted = unaccounted_tokens(reply) if cause == "unknown" and _shows_all_it_bills(symptom, facts) else None
+    if unaccounted is not None:
+        billed = reply.usage.completion_tokens
+        evidence = f"About {unaccounted} of {billed} billed tokens are unaccounted for. {evidence}"
+    return Verdict(symptom, cause, evidence, unaccounted)
 
 
 def judge_recording(
@@ -163,7 +145,7 @@ def _decode(attempt: Attempt, decoder: Decoder, notes: list[str]) -> None:
         attempt.generated = decoder(reply.token_ids)
         if attempt.generated is None and _FOREIGN_TOKENS not in notes:
             notes.append(_FOREIGN_TOKENS)
-    lacks_tail = attempt.prompt_tail is None and not (reply.text.strip() or reply.calls)
+    lacks_tail = attempt.prompt_tail is None and not reply.has_answer
     if lacks_tail and (ids := reply.last_prompt_tokens(PROMPT_TAIL_TOKENS)):
         attempt.prompt_tail = decoder(ids)
 
@@ -174,10 +156,10 @@ def _shows_all_it_bills(symptom: Symptom, facts: Facts) -> bool:
     return symptom not in INFRASTRUCTURE and not hides_its_count
 
 
-def _no_proof(symptom: Symptom, facts: Facts, load_exchange: Callable[[], Exchange | None] | None) -> Proof:
+def _no_proof(symptom: Symptom, facts: Facts) -> Proof:
     """What is wrong, and what would settle why."""
     if facts.obstacle is Obstacle.ABSENT:
-        lacking = _why_absent(loaded(load_exchange) if load_exchange else None)
+        lacking = _why_absent(_as_sent(facts.attempt))
     elif facts.obstacle:
         lacking = facts.obstacle
     else:
@@ -204,3 +186,8 @@ def _why_absent(sent: Exchange | None) -> str:
         return reason
     may_be_vllm = sent is None or engine_in(sent.response) in (None, "vLLM")
     return f"{Obstacle.ABSENT} {_ASK_VLLM}" if may_be_vllm else Obstacle.ABSENT
+
+
+def _as_sent(attempt: Attempt) -> Exchange | None:
+    """Enough of its bytes to show the settings and the engine. A rebuilt request shows neither."""
+    return None if attempt.rebuilt else loaded(attempt.abridged or attempt.exchange)

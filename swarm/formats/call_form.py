@@ -10,7 +10,7 @@ from swarm.formats.format import CallForm
 from swarm.formats.generation import RawCall
 from swarm.formats.habits import ParserHabits
 from swarm.formats.patterns import SLOT, SlotPattern, any_of, expression, fill, has_markup
-from swarm.formats.values import json_end, json_reach, skip_space
+from swarm.formats.values import json_reach, skip_space
 from swarm.wire import parse_arguments
 
 
@@ -28,7 +28,7 @@ def envelope_of(form: CallForm) -> Envelope | None:
     if form.argument or not opening:
         return None
     rest = fill(form.call[opening.start() :], arguments='"{arguments}"')
-    end = json_end(rest, 0) or 0
+    end, _ = json_reach(rest, 0)
     members = parse_arguments(rest[:end]) or {}
     keys = {slot[1]: key for key, value in members.items() if (slot := SLOT.fullmatch(str(value)))}
     return Envelope(form.call[: opening.start()], rest[end:], keys) if "arguments" in keys else None

@@ -4,12 +4,10 @@ import re
 from functools import lru_cache
 
 from swarm.formats.format import Format
-from swarm.formats.generation import RawCall
 from swarm.formats.quoting import without_quotes
 from swarm.formats.reader import reader_of
 from swarm.formats.search import calls_in
 from swarm.formats.shipped import FORMATS
-from swarm.wire import parse_arguments
 
 _LAST_CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>\s]{1,60}>\Z")
 _TAIL_LENGTH = 64
@@ -59,7 +57,7 @@ def _contradicts(format: Format, generated: str, plain: str) -> bool:
     if reader.accounts_for(generated):
         return False
     spans = [call.span for call in calls_in(plain) if call.span and not call.unmarked]
-    return bool(spans) and not any(map(_is_whole, reader.read(plain[slice(*spans[0])]).calls))
+    return bool(spans) and not any(call.is_whole for call in reader.read(plain[slice(*spans[0])]).calls)
 
 
 def _wrote_these_calls(format: Format, generated: str, plain: str) -> bool:
@@ -68,9 +66,5 @@ def _wrote_these_calls(format: Format, generated: str, plain: str) -> bool:
         return False
     reader = reader_of(format)
     calls = reader.read(generated).calls
-    is_usual_form = any(call.untyped == bool(format.calls[0].argument) and _is_whole(call) for call in calls)
+    is_usual_form = any(call.untyped == bool(format.calls[0].argument) and call.is_whole for call in calls)
     return is_usual_form and not _lacks_thinking(format, plain) and reader.accounts_for(generated)
-
-
-def _is_whole(call: RawCall) -> bool:
-    return call.closed and not call.malformed and parse_arguments(call.arguments) is not None

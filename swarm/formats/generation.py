@@ -2,6 +2,8 @@
 
 import msgspec
 
+from swarm.wire import parse_arguments
+
 
 class RawCall(msgspec.Struct, frozen=True, kw_only=True):
     """A call as the model wrote it."""
@@ -23,6 +25,10 @@ class RawCall(msgspec.Struct, frozen=True, kw_only=True):
     """From `calls_in`: where the call starts and ends in the text."""
     unmarked: bool = False
     """From `calls_in`: no markup frames it. It may be ordinary data, unless it names a tool that was offered."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.closed and not self.malformed and parse_arguments(self.arguments) is not None
 
 
 class Generation(msgspec.Struct, frozen=True, kw_only=True):

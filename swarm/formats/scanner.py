@@ -28,6 +28,15 @@ def _is_mention(text: str, stretch: Stretch) -> bool:
     return not is_whole and text.endswith("`", 0, stretch.start) and not text.endswith("``", 0, stretch.start)
 
 
+def _empty_section_of(forms: list[CallFormReader]) -> re.Pattern[str]:
+    sections = (
+        rf"{expression(form.section_open)}\s*+(?:{any_of([form.section_close]).pattern}|\Z)"
+        for form in forms
+        if has_markup(form.section_open) and not form.wraps_each_call
+    )
+    return re.compile("|".join(sections) or "(?!)")
+
+
 class CallScanner:
     """Reads calls of any of `forms`."""
 
@@ -60,14 +69,7 @@ class CallScanner:
         self._trigger = any_of([*sections, *heads, *cues, *worded])
         self._cue = any_of(cues)
         self._boundary = any_of([*sections, *heads, *first_cues, *worded, *closers])
-        self._empty_section = re.compile(
-            "|".join(
-                rf"{expression(form.section_open)}\s*+(?:{any_of([form.section_close]).pattern}|\Z)"
-                for form in self._forms
-                if has_markup(form.section_open) and not form.wraps_each_call
-            )
-            or "(?!)"
-        )
+        self._empty_section = _empty_section_of(self._forms)
 
     def scan(self, text: str) -> Iterator[Stretch]:
         at, start = 0, skip_space(text, 0)
@@ -88,12 +90,9 @@ class CallScanner:
             run = list(self._run_of_calls(text, head, form))
             # Only its closing bracket tells a bare list of calls from code, such as `[f() for _ in range(3)]`.
             is_open_list = form.section_open.strip() == "[" and not text.endswith("]", 0, run[-1].end)
-            for stretch in run:
-                yield (
-                    stretch._replace(call=stretch.call and replace(stretch.call, closed=False))
-                    if is_open_list
-                    else stretch
-                )
+            if is_open_list:
+                run = [each._replace(call=each.call and replace(each.call, closed=False)) for each in run]
+            yield from run
         elif empty := self._empty_section.match(text, start):
             yield Stretch(start, empty.end(), None)
         elif self._cue.match(text, start) or self.section.match(text, start):

@@ -19,14 +19,8 @@ def skip_space(text: str, start: int) -> int:
     return space.end() if (space := _SPACE.match(text, start)) else start
 
 
-def json_end(text: str, start: int) -> int | None:
-    """The end of the JSON object or array at `start`. Strings pass whole, so a marker quoted in one ends nothing."""
-    end, is_whole = json_reach(text, start)
-    return end if is_whole else None
-
-
 def json_reach(text: str, start: int) -> tuple[int, bool]:
-    """How far the text at `start` looks like JSON, and whether it is a whole object or array."""
+    """How far the text at `start` looks like JSON, and whether it is a whole object or array. Strings pass whole."""
     depth = 0
     while step := _JSON_STEP.match(text, start):
         depth += _NESTING[step[1]]

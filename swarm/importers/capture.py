@@ -98,7 +98,7 @@ def _attempts(calls: list[SavedCall]) -> Iterator[Attempt]:
     for call in calls:
         for exchange, reply in call.found.replies:
             step, retry = (step, retry + 1) if failed and failed == call.request else (step + 1, 0)
-            is_answer = not (reply.error or reply.cut) and (reply.text.strip() or reply.calls)
+            is_answer = not (reply.error or reply.cut) and reply.has_answer
             failed = b"" if is_answer else call.request
             yield _attempt(call, exchange, reply, step, retry)
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import msgspec
 
 from replay_formats.conversation import Json
-from swarm.importers.session_log import NO_OUTCOME, NOT_KEPT, LoggedTurn, SessionLog, count_at, has_mark, time_of
+from swarm.importers.session_log import NO_OUTCOME, NOT_KEPT, LoggedTurn, SessionLog, count_at, time_of
 from swarm.record import Recording
 from swarm.wire import RequestTerms
 from swarm.wire.apis import MESSAGES
 from swarm.wire.documents import encode, member, objects
 from swarm.wire.events import error_message, text_in
 
-_MARK = re.compile(rb'"parentUuid"\s*:|"claude_code_version"\s*:|"type"\s*:\s*"(?:assistant|queue-operation)"')
+MARK = re.compile(rb'"parentUuid"\s*:|"claude_code_version"\s*:|"type"\s*:\s*"(?:assistant|queue-operation)"')
 _STATUS = re.compile(r"API Error: (\d{3})\b")
 _CONNECTION = re.compile(r"connect|timed? ?out", re.IGNORECASE)
 # How the CLI's own messages to the model begin.
@@ -52,10 +52,6 @@ class _ClaudeTurn(LoggedTurn):
     def can_be_judged(self) -> bool:
         has_answer = any(block.get("type") != "thinking" for block in self.blocks)
         return bool(self.error or self.cut or self.is_finished or (has_answer and not self.aborted))
-
-
-def is_log(path: Path) -> bool:
-    return has_mark(path, _MARK)
 
 
 def belongs_to_a_log(folder: Path) -> bool:

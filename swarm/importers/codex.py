@@ -11,23 +11,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from replay_formats.conversation import Json
-from swarm.importers.session_log import NO_OUTCOME, NOT_KEPT, LoggedTurn, SessionLog, count_at, has_mark, time_of
+from swarm.importers.session_log import NO_OUTCOME, NOT_KEPT, LoggedTurn, SessionLog, count_at, time_of
 from swarm.record import Recording
 from swarm.wire.apis import RESPONSES
 from swarm.wire.documents import member
 from swarm.wire.events import text_in
 
-_MARK = re.compile(rb'"type"\s*:\s*"(?:session_meta|response_item)"')
+MARK = re.compile(rb'"type"\s*:\s*"(?:session_meta|response_item)"')
 _INCOMPLETE = re.compile(r"Incomplete response returned, reason: (\w+)")
 _TIMED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f-]{21}")
 # Where turns have no such ids, a pause shows where the copy ends.
 _COPYING_SECONDS = 0.5
 _CUT = "stream disconnected before completion"
 _REQUEST_FAILED = re.compile(r"^\{|status:? \d{3}|error sending request|[Cc]onnection failed|high demand")
-
-
-def is_log(path: Path) -> bool:
-    return has_mark(path, _MARK)
 
 
 def open_log(path: Path) -> Recording:

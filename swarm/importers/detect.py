@@ -7,6 +7,7 @@ from swarm.errors import SwarmError
 from swarm.importers import claude_code, codex, experiment, kimi_code, mini_swe
 from swarm.importers.bundle import is_bundle, open_bundle
 from swarm.importers.capture import FORMS, is_capture, open_capture
+from swarm.importers.session_log import has_mark
 from swarm.record import Recording, is_run_folder, open_run
 
 # Enough for .kimi-code/sessions/WORKSPACE/SESSION, and for .codex/sessions/YEAR/MONTH/DAY.
@@ -50,7 +51,7 @@ def _in_file(path: Path) -> Iterator[Recording]:
 
 
 def _session_log(path: Path) -> Recording | None:
-    return next((client.open_log(path) for client in (claude_code, codex) if client.is_log(path)), None)
+    return next((client.open_log(path) for client in (claude_code, codex) if has_mark(path, client.MARK)), None)
 
 
 def _in_folder(folder: Path, depth: int, refused: list[str]) -> Iterator[Recording]:

@@ -73,7 +73,7 @@ class SessionLog:
         notes = [f"Left out of {path}: {count:,} {what}." for what, count in self.left_out.items() if count]
         if not attempts:
             raise SwarmError(" ".join([f"{path} is a log of {self.kind}, with no reply that can be judged.", *notes]))
-        if any(_is_blank(attempt.reply) and not (attempt.reply.error or attempt.reply.cut) for attempt in attempts):
+        if any(_is_silent(attempt.reply) for attempt in attempts):
             notes.append(no_raw_tokens(self.kind))
         info = RunInfo(
             kind=self.kind,
@@ -88,12 +88,12 @@ class SessionLog:
         for turn in self.turns:
             step = retry = 0
             if last := latest.get(turn.agent):
-                is_retry = (last.reply.cut or _is_blank(last.reply)) and not turn.follows_prompt
+                is_retry = (last.reply.cut or not last.reply.has_answer) and not turn.follows_prompt
                 step, retry = (last.step, last.retry + 1) if is_retry else (last.step + 1, 0)
             if (reply := self._reply(turn)) is None:
                 self.left_out["reply(s) in a form that swarm cannot read"] += 1
                 continue
-            if turn.is_torn and _is_blank(reply) and not (reply.error or reply.cut):
+            if turn.is_torn and _is_silent(reply):
                 self.left_out["reply(s) whose text or call may have been in a torn line"] += 1
                 continue
             started = turn.started or turn.ended
@@ -144,5 +144,5 @@ def count_at(usage: Json, key: str) -> int:
     return count if isinstance(count := usage.get(key), int) else 0
 
 
-def _is_blank(reply: Reply) -> bool:
-    return not (reply.text.strip() or reply.calls)
+def _is_silent(reply: Reply) -> bool:
+    return not (reply.has_answer or reply.error or reply.cut)

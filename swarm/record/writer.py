@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
-from types import TracebackType
 from typing import BinaryIO, NamedTuple, Self
 
 import msgspec
@@ -105,11 +104,10 @@ class RunWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
-        """Close the files."""
         # All was flushed as it was written, so an error here repeats one that was already raised.
         with suppress(OSError):
             self._files.close()
@@ -148,7 +146,6 @@ class RunWriter:
         self._add_line(line, secrets)
 
     def add_outcome(self, outcome: AgentOutcome) -> None:
-        """Store how an agent ended."""
         self._write(self._agents, _encode(outcome))
 
     def finish(self, load: ClientLoad) -> None:
@@ -181,7 +178,7 @@ class RunWriter:
 
 
 def _counted(reply: Reply, verdict: ProxyVerdict, secrets: tuple[str, ...]) -> layout.Counted:
-    # A client or a server can put anything in these two.
+    # The finish reason and the model's name are a stranger's text, and may be long or hold a secret.
     finish_reason, model = (
         text and redact_text(text, secrets)[:longest]
         for text, longest in ((reply.finish_reason, 40), (verdict.model or reply.model, 200))

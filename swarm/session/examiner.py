@@ -8,7 +8,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from swarm.diagnose.calls import undelivered
-from swarm.diagnose.verdicts import JudgedAttempt, judge_attempt
+from swarm.diagnose.verdicts import PROMPT_TAIL_TOKENS, JudgedAttempt, judge_attempt
 from swarm.diagnose.vocabulary import INFRASTRUCTURE
 from swarm.formats import Format, reader_of
 from swarm.formats.detection import detect_format
@@ -25,7 +25,6 @@ from swarm.wire.token_sources.asking import TokenAsker
 from swarm.wire.token_sources.base import RawText
 from swarm.wire.transfer import Transfer
 
-_PROMPT_TAIL_TOKENS = 16
 _PROMPT_TAIL_CHARACTERS = 80
 # Closing the thinking and ending the turn takes fewer tokens than this, and any call takes more.
 _FEWEST_TOKENS_OF_A_CALL = 9
@@ -95,11 +94,8 @@ class Examiner:
     async def gather(self, attempt: Attempt, exchange: Exchange) -> None:
         """Fill in an attempt's raw output and the end of its prompt, as far as the server tells."""
         await self._decode_evidence(attempt, exchange)
-        if (
-            attempt.generated is None
-            and self.may_replay(exchange)
-            and (twin := await self._failing_replay(attempt, exchange))
-        ):
+        needs_replay = attempt.generated is None and self.may_replay(exchange)
+        if needs_replay and (twin := await self._failing_replay(attempt, exchange)):
             attempt.generated, attempt.prompt_tail, attempt.replayed = twin.generated, twin.prompt_tail, True
 
     def may_replay(self, exchange: Exchange) -> bool:
@@ -124,13 +120,13 @@ class Examiner:
             attempt.generated = await self.decode(token_ids, reply.model)
         elif written := await self.source.written(exchange, reply):
             _take_text(attempt, written)
-        if self._needs_prompt_tail(attempt) and (tail := reply.last_prompt_tokens(_PROMPT_TAIL_TOKENS)):
+        if self._needs_prompt_tail(attempt) and (tail := reply.last_prompt_tokens(PROMPT_TAIL_TOKENS)):
             attempt.prompt_tail = await self.decode(tail, reply.model)
 
     def _needs_prompt_tail(self, attempt: Attempt) -> bool:
         """Whether something was lost, and only the prompt can tell that it was an answer and no draft in thinking."""
         reply, generated = attempt.reply, attempt.generated
-        if not (reply.text.strip() or reply.calls):
+        if not reply.has_answer:
             return True
         if reply.reasoning or not generated or not (format := self.format or detect_format(reply.model, generated)):
             return False
@@ -150,10 +146,9 @@ class Examiner:
         hides_output = await self._hides_output(exchange, reply)
         for _ in range(self.replays):
             self.replays_made += 1
-            # Only the server's own parser can lose a call again.
-            twin = (None if hides_output else await self._replay_unparsed(as_chat, attempt)) or await self._replay(
-                as_chat
-            )
+            # A replay that goes past the parser cannot repeat a loss by the parser.
+            twin = None if hides_output else await self._replay_unparsed(as_chat, attempt)
+            twin = twin or await self._replay(as_chat)
             if twin is None or twin.generated is None or twin.reply.usage.prompt_tokens != reply.usage.prompt_tokens:
                 return None
             found = judge_attempt(twin, self.format).symptom
@@ -183,7 +178,7 @@ class Examiner:
     async def _hides_output(self, exchange: Exchange | None, reply: Reply) -> bool | None:
         """Whether more was billed than arrived. It keeps a real stop from being taken for a lost call."""
         if exchange is None:
-            return False  # It went past the parsers.
+            return False  # A replay that went past the parsers has no exchange, and loses nothing.
         arrived = await self.source.count_arrived(exchange, reply)
         if arrived is None or reply.usage.completion_tokens is None:
             return None

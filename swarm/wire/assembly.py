@@ -39,14 +39,11 @@ def assemble(exchange: Exchange) -> Reply:
     payloads = sse.payloads(body.lstrip()) if reply.streamed else [body]
     reached_end, unreadable = APIS[exchange.api].assemble(payloads, reply)
     join_surrogates(reply, body)
-    _check_calls(reply)
+    _check_ids(reply)
     if exchange.api == "messages" and reply.streamed and b"event:" not in body:
         reply.note(Quirk.NO_EVENT_NAMES)
     if not reached_end:
-        if reply.streamed and not reply.error and (unframed := _UNFRAMED_ERROR.search(body)):
-            note_error(reply, _error_in(unframed[1]))
-        ending = "it ended unfinished" + (", or its JSON is damaged" if unreadable else "")
-        reply.cut = exchange.fault or reply.cut or ending
+        _note_cut(reply, body, exchange.fault, unreadable)
     elif unreadable and not reply.error:
         # What is missing from such a reply must not be blamed on the parser or the model.
         reply.error = f"{unreadable} of the reply's events could not be read"
@@ -58,8 +55,13 @@ def read_terms(exchange: Exchange) -> RequestTerms | None:
     return APIS[exchange.api].read_terms(exchange.request)
 
 
-def _check_calls(reply: Reply) -> None:
-    """The rule that all APIs share."""
+def _note_cut(reply: Reply, body: bytes, fault: str | None, unreadable: int) -> None:
+    if reply.streamed and not reply.error and (unframed := _UNFRAMED_ERROR.search(body)):
+        note_error(reply, _error_in(unframed[1]))
+    reply.cut = fault or reply.cut or "it ended unfinished" + (", or its JSON is damaged" if unreadable else "")
+
+
+def _check_ids(reply: Reply) -> None:
     ids = [call.id for call in reply.calls if call.id and call.name and not call.freeform]
     if len(set(ids)) < len(ids):
         reply.note(ShapeFault.SHARED_ID)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from swarm.wire.chat_calls import CallCollector, CallDelta, Function
-from swarm.wire.events import decode_events, note_error, text_in
+from swarm.wire.events import TokenDetails, decode_events, note_error, text_in
 from swarm.wire.reply import ABORTED, Quirk, Reply, ShapeFault, Usage
 
 
@@ -35,14 +35,10 @@ class _Choice(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class _TokenDetails(msgspec.Struct, gc=False):
-    reasoning_tokens: int | None = None
-
-
 class _Usage(msgspec.Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    completion_tokens_details: _TokenDetails | None = None
+    completion_tokens_details: TokenDetails | None = None
 
 
 class _SglangIds(msgspec.Struct, gc=False):
@@ -85,23 +81,15 @@ _OLLAMA_LINES = msgspec.json.Decoder(_OllamaLine)
 def assemble_chat(payloads: list[bytes], reply: Reply) -> tuple[bool, int]:
     """Fill in `reply`. Returns whether it reached its end, and the number of unreadable events."""
     chunks, unreadable = decode_events(payloads, _CHUNKS)
-    for identity in decode_events([_without_the_prompt(each) for each in payloads[:1]], _IDENTITY)[0][:1]:
+    for identity in decode_events(list(map(_without_the_prompt, payloads[:1])), _IDENTITY)[0][:1]:
         reply.id, reply.model = identity.id, identity.model
-    lines = decode_events(payloads, _OLLAMA_LINES)[0] if chunks and chunks[0].choices is None else []
-    if lines:
-        errors = [chunk for chunk in chunks if chunk.error]
-        chunks, reply.streamed = [*map(_as_chunk, lines), *errors], len(lines) > 1 or not lines[0].done
+    of_ollama = _ollama_chunks(payloads, chunks, reply)
+    chunks = of_ollama or chunks
     is_one_message = len(chunks) == 1 and any(choice.message for choice in chunks[0].choices or ())
     message = _Message(reply, in_deltas=reply.streamed and not is_one_message)
-    for chunk in chunks:
-        if chunk.usage or chunk.error or chunk.prompt_token_ids or chunk.sglext or not chunk.choices:
-            _read_envelope(chunk, reply)
-        for choice in chunk.choices or ():
-            if not choice.index:
-                message.add(choice)
-    message.close()
+    message.read(chunks)
     _read_finish_reason(reply)
-    if lines or message.is_of_the_older_form:
+    if of_ollama or message.is_of_the_older_form:
         # These forms have no ids, indexes or types.
         reply.shape_faults = []
     has_end = reply.finish_reason is not None if reply.streamed else any(chunk.choices is not None for chunk in chunks)
@@ -127,16 +115,20 @@ def _read_finish_reason(reply: Reply) -> None:
         reply.note(ShapeFault.STOP_AFTER_CALL if reason == "stop" else ShapeFault.UNKNOWN_FINISH_REASON)
 
 
-def _as_chunk(line: _OllamaLine) -> _Chunk:
-    """Ollama's own `/api/chat` differs from Chat Completions only in its wrapping."""
-    return _Chunk([_Choice(delta=line.message, finish_reason=line.done_reason if line.done else None)])
+def _ollama_chunks(payloads: list[bytes], chunks: list[_Chunk], reply: Reply) -> list[_Chunk]:
+    """Ollama's own `/api/chat` differs from Chat Completions only in its wrapping. Any other reply gives none."""
+    if not (chunks and chunks[0].choices is None and (lines := decode_events(payloads, _OLLAMA_LINES)[0])):
+        return []
+    reply.streamed = len(lines) > 1 or not lines[0].done
+    choices = (_Choice(delta=line.message, finish_reason=line.done_reason if line.done else None) for line in lines)
+    return [*(_Chunk([choice]) for choice in choices), *(chunk for chunk in chunks if chunk.error)]
 
 
 def _read_envelope(chunk: _Chunk, reply: Reply) -> None:
     if error := chunk.error or (chunk.choices is None and (chunk.error_message or chunk.message or chunk.detail)):
         note_error(reply, {"code": chunk.code, "error": error})
     if usage := chunk.usage:
-        details = usage.completion_tokens_details or _TokenDetails()
+        details = usage.completion_tokens_details or TokenDetails()
         reply.usage = Usage(usage.prompt_tokens, usage.completion_tokens, details.reasoning_tokens)
     _keep_prompt(chunk.prompt_token_ids, reply)
     if chunk.sglext:
@@ -164,7 +156,21 @@ class _Message:
         self.is_of_the_older_form = False
         """Its call came as `function_call`."""
 
-    def add(self, choice: _Choice) -> None:
+    def read(self, chunks: list[_Chunk]) -> None:
+        reply = self._reply
+        for chunk in chunks:
+            if chunk.usage or chunk.error or chunk.prompt_token_ids or chunk.sglext or not chunk.choices:
+                _read_envelope(chunk, reply)
+            for choice in chunk.choices or ():
+                if not choice.index:
+                    self._add(choice)
+        reply.reasoning, reply.text = "".join(self._reasoning), "".join(self._text)
+        reply.token_ids = self._token_ids or reply.token_ids or None
+        self._calls.close()
+        if not reply.streamed:
+            reply.delta_sizes = []
+
+    def _add(self, choice: _Choice) -> None:
         reply = self._reply
         if delta := (choice.delta or choice.message) if self._in_deltas else (choice.message or choice.delta):
             self._add_delta(delta)
@@ -180,14 +186,6 @@ class _Message:
             _keep_prompt(choice.prompt_token_ids, reply)
         if choice.error:
             note_error(reply, choice.error)
-
-    def close(self) -> None:
-        reply = self._reply
-        reply.reasoning, reply.text = "".join(self._reasoning), "".join(self._text)
-        reply.token_ids = self._token_ids or reply.token_ids or None
-        self._calls.close()
-        if not reply.streamed:
-            reply.delta_sizes = []
 
     def _add_delta(self, delta: _Delta) -> None:
         # Some servers send the same reasoning under several names.

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping
 from ssl import SSLContext
-from types import TracebackType
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -51,7 +50,7 @@ class Client:
         )
         return self
 
-    async def __aexit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
     def with_headers(self, headers: Mapping[str, str], secrets: tuple[str, ...] = ()) -> Self:

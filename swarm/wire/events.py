@@ -30,6 +30,10 @@ _STATUS_OF_TYPE = {
 }
 
 
+class TokenDetails(msgspec.Struct, gc=False):
+    reasoning_tokens: int | None = None
+
+
 def decode_events(payloads: list[bytes], decoder: msgspec.json.Decoder[T]) -> tuple[list[T], int]:
     """The events that can be read, and the number of those that cannot."""
     if DONE in payloads:
@@ -66,13 +70,9 @@ def _joined(text: str, lone_half: str) -> str:
 
 def as_text(arguments: Any) -> str:
     """Arguments as a string, however they came."""
-    return (
-        arguments
-        if isinstance(arguments, str)
-        else ""
-        if arguments is None
-        else msgspec.json.encode(arguments).decode()
-    )
+    if arguments is None:
+        return ""
+    return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
 
 
 def error_message(error: Any) -> str:

@@ -74,7 +74,7 @@ class _OpenBlock:
 _EVENTS = msgspec.json.Decoder(_Event, strict=False)
 _MESSAGE = msgspec.json.Decoder(_Message, strict=False)
 _BLOCK_OF_DELTA = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "tool_use"}
-_CHAT_FINISH_REASONS = {
+CHAT_FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
     "tool_use": "tool_calls",
@@ -176,7 +176,7 @@ def _read_message(message: _Message, reply: Reply) -> list[_OpenBlock]:
 def _read_ending(ending: _Message | _Delta, usage: _Usage | None, reply: Reply) -> None:
     if ending.stop_reason:
         reply.finish_reason, reply.stop_reason = ending.stop_reason, ending.stop_sequence
-        reply.chat_finish_reason = _CHAT_FINISH_REASONS.get(ending.stop_reason)
+        reply.chat_finish_reason = CHAT_FINISH_REASONS.get(ending.stop_reason)
         reply.truncated = reply.chat_finish_reason == "length"
     if usage is None and reply.streamed:
         reply.note(Quirk.NO_USAGE)
@@ -202,7 +202,7 @@ def _read_blocks(blocks: list[_OpenBlock], reply: Reply) -> None:
     if any(call.name and not call.freeform for call in reply.calls):
         if reply.finish_reason == "end_turn":
             reply.note(ShapeFault.STOP_AFTER_CALL)
-        elif reply.finish_reason not in (None, "pause_turn", "compaction", *_CHAT_FINISH_REASONS):
+        elif reply.finish_reason not in (None, "pause_turn", "compaction", *CHAT_FINISH_REASONS):
             reply.note(ShapeFault.UNKNOWN_FINISH_REASON)
 
 

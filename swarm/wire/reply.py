@@ -134,10 +134,14 @@ class Reply(msgspec.Struct, kw_only=True):
     model: str | None = None
 
     def note(self, flaw: ShapeFault | Quirk) -> None:
-        """Add it to its list, once."""
         noted: list[Any] = self.shape_faults if isinstance(flaw, ShapeFault) else self.quirks
         if flaw not in noted:
             noted.append(flaw)
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether it holds text or a call."""
+        return bool(self.text.strip() or self.calls)
 
     @property
     def client_left(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from swarm.wire.events import as_text, decode_events, note_error, text_in
+from swarm.wire.events import TokenDetails, as_text, decode_events, note_error, text_in
 from swarm.wire.reply import ABORTED, FreeformCall, Quirk, ReceivedCall, Reply, ShapeFault, Usage
 
 
@@ -53,14 +53,10 @@ class _Item(msgspec.Struct, gc=False):
         return FreeformCall(call_id, name or self.type.removesuffix("_call"), arguments, namespace)
 
 
-class _TokenDetails(msgspec.Struct, gc=False):
-    reasoning_tokens: int | None = None
-
-
 class _Usage(msgspec.Struct, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    output_tokens_details: _TokenDetails | None = None
+    output_tokens_details: TokenDetails | None = None
 
 
 class _RawMessage(msgspec.Struct, gc=False):
@@ -276,7 +272,7 @@ def _read_ending(response: _Response, reply: Reply) -> None:
         if response.input_messages:
             reply.prompt_token_json = _tokens_of(response.input_messages[0])
     if usage := response.usage:
-        details = usage.output_tokens_details or _TokenDetails()
+        details = usage.output_tokens_details or TokenDetails()
         reply.usage = Usage(usage.input_tokens, usage.output_tokens, details.reasoning_tokens)
 
 

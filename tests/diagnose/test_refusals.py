@@ -5,8 +5,10 @@ import json
 import pytest
 
 from swarm.diagnose import judge
-from swarm.diagnose.refusals import refusal_cause
+from swarm.diagnose.refusals import cause_of_error
 from swarm.wire import Exchange, assemble
+from swarm.wire.documents import parse
+from swarm.wire.events import read_error
 
 ERRORS = {
     "history_refused": [
@@ -61,7 +63,8 @@ ERRORS = {
 )
 def test_an_error_has_one_cause_as_a_status_and_inside_a_stream(cause, status, message):
     body = json.dumps({"error": {"message": message, "code": status}}).encode()
-    assert refusal_cause(status, body) == refusal_cause(status, message.encode()) == cause
+    for error in (parse(body), parse(message.encode()) or message):
+        assert cause_of_error(read_error(error, status)) == cause
     for api in ("chat", "responses", "messages"):
         for code, response in ((status, body), (200, body), (200, b"data: %s\n\n" % body)):
             verdict = judge(assemble(Exchange(api=api, request=b"", status=code, response=response)))

@@ -7,7 +7,7 @@ from swarm.formats.format import CallForm, FormatRefused
 from swarm.formats.learning.atoms import atoms, between, common_end, common_start
 from swarm.formats.learning.probes import FIRST_CALL, IDS, KEYS, NAMES, NUMBER, VALUES
 from swarm.formats.patterns import MARKER
-from swarm.formats.values import json_end, skip_space
+from swarm.formats.values import json_reach, skip_space
 from swarm.wire import parse_arguments
 
 _ARGUMENTS = "{arguments}"
@@ -54,7 +54,7 @@ def _numbered(first: str, second: str) -> tuple[str, str, int]:
 
 def _json_arguments(written: str) -> tuple[str, dict[str, Any]] | None:
     start = written.rfind("{", 0, written.find(KEYS[0]))
-    as_json = written[start : json_end(written, start) or start] if start >= 0 else ""
+    as_json = written[start : json_reach(written, start)[0]] if start >= 0 else ""
     return (written.replace(as_json, _ARGUMENTS), {}) if parse_arguments(as_json) == FIRST_CALL.arguments else None
 
 

@@ -94,7 +94,7 @@ def _up_to_the_end(format: Format, output: str, turn: ProbeTurn) -> str:
 
 def _is_same_call(call: RawCall, wanted: ProbeCall) -> bool:
     arguments = parse_arguments(call.arguments)
-    if arguments is None or call.name != wanted.name or call.malformed or not call.closed:
+    if not call.is_whole or call.name != wanted.name:
         return False
     return (typed_like(wanted.arguments, arguments) if call.untyped else arguments) == wanted.arguments
 

@@ -29,11 +29,6 @@ class SessionFiles:
     """The manifest, the state and the logs, by their paths in the session."""
 
 
-def is_wire(path: Path) -> bool:
-    with path.open("rb") as file:
-        return path.name == _WIRE or _WIRE_START.search(file.readline(4096) + file.readline(4096)) is not None
-
-
 def find_sessions(path: Path) -> list[SessionFiles]:
     """The sessions at `path`, which may be none."""
     if path.is_dir():
@@ -42,7 +37,9 @@ def find_sessions(path: Path) -> list[SessionFiles]:
         return _sessions_on_disk(path, wires)
     if zipfile.is_zipfile(path):
         return _sessions_in_zip(path)
-    return _sessions_on_disk(path, [path]) if is_wire(path) else []
+    with path.open("rb") as file:
+        is_wire = path.name == _WIRE or _WIRE_START.search(file.readline(4096) + file.readline(4096))
+    return _sessions_on_disk(path, [path]) if is_wire else []
 
 
 def _sessions_on_disk(given: Path, wires: list[Path]) -> list[SessionFiles]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import msgspec
 
 from swarm.importers.kimi_code.failures import LoggedFailure
 from swarm.importers.kimi_code.records import TORN, LoopEvent, Record, StoredMessage, Tokens, TurnError
 from swarm.wire import ReceivedCall, Reply, Usage
-from swarm.wire.apis import MESSAGES
+from swarm.wire.messages import CHAT_FINISH_REASONS
 
 NOT_KEPT = "[not kept in kimi-code's records]"
 
@@ -35,8 +34,7 @@ class LoggedRequest:
 
     @property
     def is_in_doubt(self) -> bool:
-        has_answer = self.answered and (self.reply.text.strip() or self.reply.calls)
-        return self.is_torn and (self.answered or self.failed) and not has_answer
+        return self.is_torn and (self.answered or self.failed) and not (self.answered and self.reply.has_answer)
 
 
 def read_requests(records: Iterable[Record]) -> Iterator[LoggedRequest]:
@@ -152,17 +150,10 @@ def final_reply(request: LoggedRequest) -> Reply:
         reply.cut = f"{failure.name}: {failure.message}"
     elif failure:
         reply.status, reply.error = failure.status, f"{failure.name}: {failure.message}"
-    reply.chat_finish_reason = _chat_finish_reason(reply.finish_reason)
+    # The anthropic provider type records the words of the Messages API.
+    reply.chat_finish_reason = CHAT_FINISH_REASONS.get(reply.finish_reason or "")
     reply.truncated = (reply.chat_finish_reason or reply.finish_reason) == "length"
     return reply
-
-
-@lru_cache(maxsize=16)
-def _chat_finish_reason(word: str | None) -> str | None:
-    """The anthropic provider type records the words of the Messages API."""
-    ending = Reply()
-    MESSAGES.assemble([msgspec.json.encode({"stop_reason": word})], ending)
-    return ending.chat_finish_reason
 
 
 def _broke_in_mid_stream(failure: LoggedFailure, reply: Reply) -> bool:

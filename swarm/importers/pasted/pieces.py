@@ -89,11 +89,6 @@ def read_pieces(text: str) -> Iterator[PastedPiece]:
     yield from _gaps(text[position:].split("\n"), "")
 
 
-def pieces_of_json(document: Any) -> list[PastedPiece]:
-    """The same for a text that is one JSON document."""
-    return list(_classified(document, framed=False, is_json=True))
-
-
 def _is_filler(value: Any) -> bool:
     return value == [] or (isinstance(value, PrintedObject) and value.get("type") in _SDK_ECHOES)
 
@@ -117,7 +112,7 @@ def _pieces_of(literal: Literal, text: str, before: str) -> list[PastedPiece]:
     if before.endswith("("):
         # An argument in a program's source.
         return []
-    found = list(_classified(literal.value, framed=framed, is_json=literal.is_json))
+    found = list(pieces_in(literal.value, framed=framed, is_json=literal.is_json))
     if found and found[0].kind is PieceKind.ERROR and (status := _STATUS.search(before[-_LONGEST_PREFIX:])):
         return [found[0]._replace(body=found[0].body | {"code": int(status[1])})]
     # The rest of an object that has lost its start: members after a comma, or a message that more members follow.
@@ -134,7 +129,8 @@ def _pieces_of(literal: Literal, text: str, before: str) -> list[PastedPiece]:
     return found
 
 
-def _classified(value: Any, *, framed: bool, is_json: bool) -> Iterator[PastedPiece]:
+def pieces_in(value: Any, *, is_json: bool, framed: bool = False) -> Iterator[PastedPiece]:
+    """The parts of replies in one value. It is `framed` if `data:` stands before it."""
     if isinstance(value, list):
         yield from _in_list(value, is_json=is_json)
     elif isinstance(value, dict) and (_kind(part := value if framed else _in_its_place(value)) or framed):
@@ -146,7 +142,7 @@ def _classified(value: Any, *, framed: bool, is_json: bool) -> Iterator[PastedPi
         else:
             yield _piece(plain, getattr(value, "name", ""), framed=framed)._replace(is_abridged=bool(gaps))
     elif isinstance(value, dict) and (reply := next(_replies_within(value, _DEEPEST_RECORD), None)):
-        yield from _classified(reply, framed=False, is_json=is_json)
+        yield from pieces_in(reply, is_json=is_json)
 
 
 def _replies_within(record: Json, depth: int) -> Iterator[Json]:
@@ -185,13 +181,13 @@ def _in_list(items: list[Any], *, is_json: bool) -> Iterator[PastedPiece]:
     if not objects(items) or any(item.get("role") not in (None, "assistant") for item in objects(items)):
         return
     if body := _listed_output(items):
-        yield from _classified(body, framed=False, is_json=is_json)
+        yield from pieces_in(body, is_json=is_json)
         return
     for item in items:
         if item is ...:
             yield PastedPiece(PieceKind.DOTS)
         elif isinstance(item, dict):
-            yield from _classified(item, framed=False, is_json=is_json)
+            yield from pieces_in(item, is_json=is_json)
 
 
 def _listed_output(items: list[Any]) -> Json | None:
@@ -214,16 +210,9 @@ def _listed_output(items: list[Any]) -> Json | None:
 
 
 def _kind(value: Json) -> PieceKind | None:
-    kind, choices = str(value.get("type")), objects(value.get("choices"))
-    if kind.startswith(("response.", *_MESSAGES_EVENTS)) or is_ollama(value) or is_langchain(value):
+    if _is_event(value):
         return PieceKind.EVENT
-    if any(choice.get("delta") is not None for choice in choices) or value.get("object") == "chat.completion.chunk":
-        return PieceKind.EVENT
-    if any("message" in choice or {"text", "finish_reason"} <= choice.keys() for choice in choices):
-        return PieceKind.REPLY
-    if value.get("object") in ("chat.completion", "text_completion") and "choices" in value:
-        return PieceKind.REPLY
-    if value.get("object") == "response" or (kind == "message" and _is_anthropic(value)):
+    if _is_whole_reply(value):
         return PieceKind.REPLY
     if _is_error(value):
         return PieceKind.ERROR
@@ -234,11 +223,22 @@ def _kind(value: Json) -> PieceKind | None:
     return PieceKind.BARE if _is_message(value) and "type" not in value else None
 
 
-def _is_anthropic(message: Json) -> bool:
-    blocks = objects(message.get("content"))
-    return message.get("role") == "assistant" and (
-        "stop_reason" in message or any(b.get("type") in _BLOCKS for b in blocks)
-    )
+def _is_event(value: Json) -> bool:
+    if str(value.get("type")).startswith(("response.", *_MESSAGES_EVENTS)) or is_ollama(value) or is_langchain(value):
+        return True
+    has_delta = any(choice.get("delta") is not None for choice in objects(value.get("choices")))
+    return has_delta or value.get("object") == "chat.completion.chunk"
+
+
+def _is_whole_reply(value: Json) -> bool:
+    if any("message" in each or {"text", "finish_reason"} <= each.keys() for each in objects(value.get("choices"))):
+        return True
+    kind = value.get("object")
+    if kind == "response" or (kind in ("chat.completion", "text_completion") and "choices" in value):
+        return True
+    has_blocks = any(block.get("type") in _BLOCKS for block in objects(value.get("content")))
+    is_message = value.get("type") == "message" and value.get("role") == "assistant"
+    return is_message and ("stop_reason" in value or has_blocks)
 
 
 def _is_error(value: Json) -> bool:
@@ -263,12 +263,9 @@ def _piece(value: Json, name: str, *, framed: bool) -> PastedPiece:
     kind = _kind(value)
     if is_ollama(value):
         # Ollama answers an empty prompt by loading the model.
-        is_reply = value.get("done_reason") not in ("load", "unload")
-        return (
-            PastedPiece(PieceKind.EVENT, from_ollama(value), is_ollama=True)
-            if is_reply
-            else PastedPiece(PieceKind.PROSE)
-        )
+        if value.get("done_reason") in ("load", "unload"):
+            return PastedPiece(PieceKind.PROSE)
+        return PastedPiece(PieceKind.EVENT, from_ollama(value), is_ollama=True)
     if is_langchain(value):
         return PastedPiece(PieceKind.EVENT, from_langchain(value), is_langchain=True)
     if kind in _CHOICES and value.keys().isdisjoint({"type", "choices"}) and value.keys() & {"message", "delta"}:
@@ -281,7 +278,7 @@ def _piece(value: Json, name: str, *, framed: bool) -> PastedPiece:
         if not (value.get("content") or value.get("stop_reason")):
             # The blank message that opens a stream.
             return PastedPiece(PieceKind.DAMAGE)
-        # This key tells which API wrote it.
+        # `api_of_reply` knows a Messages reply by this key.
         return PastedPiece(kind, {"stop_reason": ""} | value)
     if kind is PieceKind.BARE and not framed:
         return _bare(value, name)

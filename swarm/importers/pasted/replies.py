@@ -11,7 +11,7 @@ from swarm.errors import SwarmError
 from swarm.importers.pasted.curl import CurlTransfer, split_transfers
 from swarm.importers.pasted.elisions import fill_in_calls
 from swarm.importers.pasted.literals import unquote_bodies
-from swarm.importers.pasted.pieces import PastedPiece, PieceKind, pieces_of_json, read_pieces
+from swarm.importers.pasted.pieces import PastedPiece, PieceKind, pieces_in, read_pieces
 from swarm.importers.pasted.streams import PastedStream, delta_of, gather, is_blank, starts_late
 from swarm.wire import Exchange, Reply, assemble, sse
 from swarm.wire.apis import APIS, api_of_reply
@@ -117,17 +117,21 @@ def _as_saved(body: bytes, transfer: CurlTransfer, *, is_original: bool) -> tupl
     exchange, reply = _assembled(body, transfer.status or 200, transfer.fault)
     if is_original and not (reply.error and b"..." in body):
         return exchange, reply
+    return (exchange, reply) if _looks_unedited(body, first[1], reply) else None
+
+
+def _looks_unedited(body: bytes, first_event: bytes, reply: Reply) -> bool:
     if not (any(api.signature and api.signature.search(body) for api in APIS.values()) or _is_reported(body)):
-        return None
+        return False
     has_answer = reply.text.strip() or any(call.name for call in reply.calls[:1])
-    if starts_late(parse(first[1])) and (reply.cut or not has_answer):
-        return None
-    if reply.cut or reply.error:
-        # A connection breaks only the last line.
-        whole_lines = body[: body.rfind(b"\n") + 1] if reply.cut else body
-        if decode_events(sse.payloads(whole_lines.lstrip()), _ANY_JSON)[1] or not (reply.cut or _is_reported(body)):
-            return None
-    return exchange, reply
+    if starts_late(parse(first_event)) and (reply.cut or not has_answer):
+        return False
+    if not (reply.cut or reply.error):
+        return True
+    # A connection breaks only the last line.
+    whole_lines = body[: body.rfind(b"\n") + 1] if reply.cut else body
+    _, unreadable = decode_events(sse.payloads(whole_lines.lstrip()), _ANY_JSON)
+    return not unreadable and bool(reply.cut or _is_reported(body))
 
 
 def _holds_several(stream: bytes) -> bool:
@@ -141,18 +145,20 @@ def _is_reported(body: bytes) -> bool:
 
 def _read_paste(transfer: CurlTransfer, body: bytes, fault: str | None, found: FoundReplies) -> None:
     pieces = _pieces(transfer.body, body)
-    if found.is_original and pieces and parse(body).get("type") == "message":
-        pieces = [PastedPiece(PieceKind.REPLY, parse(body))]  # Even a blank one is not the start of a stream.
-    elif found.is_original and pieces and _breaks_off(body):
-        pieces, fault = [PastedPiece(PieceKind.DAMAGE)], fault or "it ended unfinished"
+    if found.is_original and pieces:
+        if parse(body).get("type") == "message":
+            pieces = [PastedPiece(PieceKind.REPLY, parse(body))]  # Even a blank one is not the start of a stream.
+        elif _breaks_off(body):
+            pieces, fault = [PastedPiece(PieceKind.DAMAGE)], fault or "it ended unfinished"
     # What is left of a damaged reply can look like a lone message.
     is_damaged = any(piece.kind is PieceKind.DAMAGE for piece in pieces)
+    unreadable = (PieceKind.DAMAGE, PieceKind.FRAGMENT) if is_damaged else ()
     before = len(found.replies)
-    parts = list(gather(pieces))
+    parts = gather(pieces)
     for part in parts:
         if isinstance(part, PastedStream):
             refusal = _add_stream(part, fault, found)
-        elif part.kind is PieceKind.DAMAGE or (is_damaged and part.kind is PieceKind.FRAGMENT):
+        elif part.kind in unreadable:
             refusal = None if fault else _DAMAGED
         elif part.kind is PieceKind.ELIDED:
             refusal = _ELIDED
@@ -170,7 +176,7 @@ def _read_paste(transfer: CurlTransfer, body: bytes, fault: str | None, found: F
 def _pieces(text: str, body: bytes) -> list[PastedPiece]:
     with suppress(ValueError, RecursionError):
         if not isinstance(document := msgspec.json.decode(body), str):
-            return pieces_of_json(document)
+            return list(pieces_in(document, is_json=True))
     if len(body) > MAX_PASTE_BYTES:
         raise SwarmError(
             f"it is over the limit of {MAX_PASTE_BYTES >> 20} MB for anything but one reply as the server sent it"
@@ -188,7 +194,7 @@ def _breaks_off(body: bytes) -> bool:
 
 def _add_stream(stream: PastedStream, fault: str | None, found: FoundReplies) -> str | None:
     """Returns why the stream cannot be judged, if it cannot."""
-    events, has_gap = stream.events, stream.resumes_at is not None
+    events, has_gap = stream.events, stream.has_gap
     if stream.finished and (has_gap or len(events) == 1) and (final := member(events[-1], "response")):
         return _keep(*_assembled(encode({"object": "response"} | final)), found, _ONLY_THE_FINAL)
     is_whole = stream.has_done and not has_gap and delta_of(events[0]).get("role") == "assistant"
@@ -197,22 +203,29 @@ def _add_stream(stream: PastedStream, fault: str | None, found: FoundReplies) ->
         return None
     if has_gap and stream.finished and len(events) == 1 and is_blank(delta_of(events[0])):
         return _GAP
-    shown = stream.with_whole_calls() if has_gap else events
+    return _add_excerpt(stream, *_as_shown(stream), found)
+
+
+def _as_shown(stream: PastedStream) -> tuple[Exchange, Reply]:
+    """The reply, less the faults that come only from what the paste leaves out."""
+    shown = stream.with_whole_calls() if stream.has_gap else stream.events
     exchange, reply = _assembled(b"".join(map(encode_event, shown)))
-    # Servers send the finish reason with a blank delta.
-    has_end = stream.finished or (stream.of_deltas and len(events) > 1 and is_blank(delta_of(events[-1])))
     if not stream.finished:
         reply.cut = None
-    if has_gap or not has_end:
-        fill_in_calls(reply, has_gap=has_gap, has_gap_in_calls=stream.has_gap_in_calls or not has_end)
+    if stream.has_gap or not stream.has_end:
+        fill_in_calls(reply, has_gap=stream.has_gap, has_gap_in_calls=stream.has_gap_in_calls or not stream.has_end)
         reply.shape_faults = [fault for fault in reply.shape_faults if fault not in _FAULTS_OF_A_GAP]
     _excuse_trimmed_calls(reply, is_certain=stream.is_langchain or stream.is_ollama)
-    if not has_end:
+    return exchange, reply
+
+
+def _add_excerpt(stream: PastedStream, exchange: Exchange, reply: Reply, found: FoundReplies) -> str | None:
+    if not stream.has_end:
         is_shown = not reply.error and judge(reply).symptom in ("leaked_marker", "malformed_reply")
         return _keep(exchange, reply, found, _END_LEFT_OUT) if is_shown else _NO_END
-    if reply.text.strip() or reply.calls or reply.truncated or reply.error:
-        return _keep(exchange, reply, found, _PART_LEFT_OUT if has_gap else None)
-    if not has_gap:
+    if reply.has_answer or reply.truncated or reply.error:
+        return _keep(exchange, reply, found, _PART_LEFT_OUT if stream.has_gap else None)
+    if not stream.has_gap:
         return _NO_REASONING if stream.is_langchain and not reply.reasoning else _keep(exchange, reply, found)
     if stream.lacks_only_reasoning:
         return _keep(exchange, reply, found, _REASONING_LEFT_OUT)
@@ -225,7 +238,7 @@ def _add_unary(piece: PastedPiece, found: FoundReplies) -> str | None:
     if not piece.is_abridged:
         return _keep(exchange, reply, found)
     fill_in_calls(reply, has_gap=True, has_gap_in_calls=False)
-    is_shown = reply.finish_reason or reply.text.strip() or reply.calls or b'"tool_calls"' in exchange.response
+    is_shown = reply.finish_reason or reply.has_answer or b'"tool_calls"' in exchange.response
     return _keep(exchange, reply, found, _MEMBERS_LEFT_OUT) if is_shown else _ELIDED
 
 

@@ -42,6 +42,15 @@ class PastedStream:
         return isinstance(numbers[0], int) and isinstance(numbers[1], int) and numbers[1] > numbers[0] + 1
 
     @property
+    def has_gap(self) -> bool:
+        return self.resumes_at is not None
+
+    @property
+    def has_end(self) -> bool:
+        """Among bare deltas a blank one stands for the end, since servers send the finish reason with such a one."""
+        return self.finished or (self.of_deltas and len(self.events) > 1 and is_blank(delta_of(self.events[-1])))
+
+    @property
     def lacks_only_reasoning(self) -> bool:
         """Reasoning comes before text and calls, so a gap that more of it follows can have held neither."""
         following = (delta_of(event) for event in self.events[self.resumes_at :])
@@ -54,7 +63,7 @@ class PastedStream:
         resumed = self.events[self.resumes_at or 0 :]
         first_part = next((part for event in resumed for part in _parts_of_calls(event)), (0, True))
         has_begun = any(map(_parts_of_calls, self.events[: self.resumes_at or 0]))
-        return self.resumes_at is not None and (has_begun or not first_part[1])
+        return self.has_gap and (has_begun or not first_part[1])
 
     def with_whole_calls(self) -> Iterator[Json]:
         """The events, less what was billed and generated, and less the deltas of calls whose start is not shown."""
@@ -101,7 +110,7 @@ def is_blank(delta: Json) -> bool:
     return not _has(delta, _REASONING + _ANSWER)
 
 
-def gather(pieces: list[PastedPiece]) -> Iterator[PastedStream | PastedPiece]:
+def gather(pieces: list[PastedPiece]) -> list[PastedStream | PastedPiece]:
     """The streams, and the pieces that belong to none, in the order in which they begin."""
     found: list[PastedStream | PastedPiece] = []
     ids = [piece.body.get("id") for piece in pieces if piece.kind is PieceKind.EVENT]
@@ -111,15 +120,10 @@ def gather(pieces: list[PastedPiece]) -> Iterator[PastedStream | PastedPiece]:
     last, gaps, after_loss = None, 0, False
     for piece in _with_bare_told_apart(pieces):
         if piece.kind in (PieceKind.EVENT, PieceKind.DELTA):
-            is_delta = piece.kind is PieceKind.DELTA
-            event = {"object": "chat.completion.chunk", "choices": [{"delta": piece.body}]} if is_delta else piece.body
-            key = "deltas" if is_delta else str(event.get("id") or "") if by_id else ""
+            key, event = _keyed_event(piece, by_id=by_id)
             stream, gaps_before = streams.get(key, (None, 0))
             if stream is None or _begins_another(event, stream):
-                stream = PastedStream(is_langchain=piece.is_langchain, is_ollama=piece.is_ollama, of_deltas=is_delta)
-                found.append(stream)
-                surely_opens = _is_opening(event) and not (piece.is_ollama or is_delta)
-                stream.add(event, after_gap=after_loss and not surely_opens)
+                found.append(stream := _begun(piece, event, after_loss=after_loss))
             else:
                 stream.add(event, after_gap=gaps > gaps_before)
             last, streams[key], after_loss = stream, (stream, gaps), False
@@ -131,7 +135,7 @@ def gather(pieces: list[PastedPiece]) -> Iterator[PastedStream | PastedPiece]:
             after_loss |= piece.kind in _LOSSES
             if piece.kind in _UNREAD and last and not last.finished:
                 last.has_damage = True
-            if piece.kind in _UNREAD and (last is None or last.finished):
+            elif piece.kind in _UNREAD:
                 found.append(piece)
         else:
             if piece.kind is not PieceKind.DONE:
@@ -139,7 +143,22 @@ def gather(pieces: list[PastedPiece]) -> Iterator[PastedStream | PastedPiece]:
             elif last and (last_id := str(last.events[0].get("id") or "")) in streams:
                 last.has_done = streams.pop(last_id)[1] == gaps
             last, after_loss = None, False
-    return iter(found)
+    return found
+
+
+def _keyed_event(piece: PastedPiece, *, by_id: bool) -> tuple[str, Json]:
+    """What tells its stream from the others, and its event."""
+    if piece.kind is PieceKind.DELTA:
+        return "deltas", {"object": "chat.completion.chunk", "choices": [{"delta": piece.body}]}
+    return str(piece.body.get("id") or "") if by_id else "", piece.body
+
+
+def _begun(piece: PastedPiece, event: Json, *, after_loss: bool) -> PastedStream:
+    is_delta = piece.kind is PieceKind.DELTA
+    stream = PastedStream(is_langchain=piece.is_langchain, is_ollama=piece.is_ollama, of_deltas=is_delta)
+    surely_opens = _is_opening(event) and not (piece.is_ollama or is_delta)
+    stream.add(event, after_gap=after_loss and not surely_opens)
+    return stream
 
 
 def _with_bare_told_apart(pieces: list[PastedPiece]) -> Iterator[PastedPiece]:
@@ -163,9 +182,8 @@ def _begins_another(event: Json, stream: PastedStream) -> bool:
     if event.get("type") in _FIRST_EVENTS:
         return True
     if stream.of_deltas:
-        return (
-            _is_opening(event) and not delta_of(stream.events[-1]).get("role") and is_blank(delta_of(stream.events[-1]))
-        )
+        last = delta_of(stream.events[-1])
+        return _is_opening(event) and not last.get("role") and is_blank(last)
     # A chunk that only reports usage may repeat the role.
     return stream.finished and bool(delta_of(event).get("role")) and not (event.get("id") and event.get("usage"))
 

@@ -88,7 +88,7 @@ class LlamaCppTokens(TokenSource):
             if (piece := each.token or await self._control_text(each.id, reply.model)) is None:
                 return None
             pieces.append(piece)
-        needs_prompt = exchange.api == CHAT.name and not (reply.text.strip() or reply.calls)
+        needs_prompt = exchange.api == CHAT.name and not reply.has_answer
         return RawText("".join(pieces), await self._prompt(request) if needs_prompt else None)
 
     async def with_token_names(self, exchange: Exchange) -> Exchange:

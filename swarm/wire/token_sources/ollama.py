@@ -119,8 +119,7 @@ class OllamaTokens(TokenSource):
         markers = await self._markers(reply.model)
         end = "" if reply.truncated or request.get("stop") else markers.end
         if not unlisted:
-            delivered = reply.text.strip() or reply.calls
-            return RawText(text + end, None if delivered else await self._prompt(request))
+            return RawText(text + end, None if reply.has_answer else await self._prompt(request))
         # Only its closing marker makes Ollama leave the thinking, so one stood before whatever else is listed.
         thought, text = reply.reasoning.strip(), text.lstrip()
         rest = text.removeprefix(thought)

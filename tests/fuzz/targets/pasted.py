@@ -7,6 +7,7 @@ from swarm.diagnose import INFRASTRUCTURE, judge
 from swarm.importers import claude_code, codex
 from swarm.importers.pasted import find_replies
 from swarm.importers.pasted.literals import MAX_DEPTH, scan
+from swarm.importers.session_log import has_mark
 from swarm.wire.documents import parse
 from tests.fuzz import samples
 from tests.fuzz.targets.recordings import folder_with, judged_at, symptoms_at
@@ -46,7 +47,7 @@ def check(data):
         found = judged_at(path)
         symptoms = [judged.verdict.symptom for judged in found]
         # A mutation can make a session log of it, and those hold no bytes.
-        is_log = claude_code.is_log(path) or codex.is_log(path)
+        is_log = any(has_mark(path, client.MARK) for client in (claude_code, codex))
         assert is_log or all(judged.attempt.exchange() for judged in found)
         if found and b"\r" not in data and not data.startswith(b"\xef\xbb\xbf"):
             path.write_bytes(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"))
