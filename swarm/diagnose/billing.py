@@ -21,7 +21,6 @@ _PIECE = re.compile(r" ?(?:[A-Z]?[a-z]{1,7}|[A-Z]{1,3}|[!-/:-@\[-`{-~]{1,2}\n*)|
 
 
 def estimate_tokens(text: str) -> int:
-    """About how many tokens a text takes."""
     return _PIECE.subn("", text)[1]
 
 

@@ -24,7 +24,6 @@ class Breakdown:
         self._start_recording()
 
     def add(self, judged: JudgedAttempt) -> None:
-        """Count an attempt."""
         attempt, symptom = judged.attempt, judged.verdict.symptom
         counts = self._agents[attempt.agent]
         counts["attempts"] += 1

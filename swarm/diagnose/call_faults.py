@@ -23,8 +23,6 @@ _QUOTE = '<|"|>'
 
 
 class CallFault(NamedTuple):
-    """What is wrong with a call."""
-
     kind: FaultKind
     sentence: str
 

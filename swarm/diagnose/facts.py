@@ -155,7 +155,7 @@ class Facts:
 
     @property
     def lacks_call(self) -> bool:
-        """An item that cannot be read may be the call."""
+        """False for a reply with an item of an unknown type, which may be a call."""
         return not (self.reply.unknown_items or any(call.name.strip() or call.freeform for call in self.reply.calls))
 
     @property

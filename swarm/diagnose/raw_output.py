@@ -88,5 +88,5 @@ class RawOutput:
 
 
 def _is_noise(call: RawCall) -> bool:
-    """Words between the markers, before a call."""
+    """Whether it is only words that stand between the markers of a section and its first call."""
     return call.name is None and call.malformed and not call.closed and "{" not in call.arguments

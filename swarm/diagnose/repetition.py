@@ -49,7 +49,7 @@ def endless_loop(output: str, *, at_the_limit: bool, answered: bool) -> Loop | N
         return None
     size = len(loop.unit) * loop.repeats
     is_everything = len(content.lstrip()) - size <= len(loop.unit)
-    # A flood of zeros with nothing before it is no number.
+    # Digits that make up the whole output are a loop, and not a long number.
     if _is_data(loop.unit) and not (is_everything and (loop.unit.isdigit() or not answered)):
         is_endless = size >= _CHARACTERS_OF_DATA if at_the_limit else not answered and size >= _CHARACTERS
     elif answered and not at_the_limit and len(loop.unit) > 1:
@@ -102,5 +102,5 @@ def _final_loop(content: str) -> Loop | None:
 
 
 def _is_data(unit: str) -> bool:
-    # No data has one object directly after another.
+    # Objects with no comma between them are repeated arguments, and not a list.
     return bool(_DATA.fullmatch(unit)) and not (_SENTENCE.search(unit * 2) or '}{"' in unit * 2)

@@ -95,7 +95,6 @@ class Summary:
     notes: list[str] = field(default_factory=list)
 
     def add(self, judged: JudgedAttempt) -> None:
-        """Count an attempt."""
         self.verdicts[judged.verdict.symptom, judged.verdict.cause] += 1
         self.outcomes.add(judged)
         self.suspicions.update(judged.verdict.suspicions)
@@ -111,7 +110,6 @@ class Summary:
             self.example, self.example_number, self.record = judged, self.attempts, None
 
     def add_outcomes(self, outcomes: Iterable[AgentOutcome]) -> None:
-        """Count how agents ended."""
         for outcome in outcomes:
             if outcome.lead:
                 continue

@@ -56,7 +56,7 @@ def _repeats_a_turn(reply: Reply, terms: RequestTerms) -> bool:
     if not reply.calls:
         return False
     sizes = [len(item) for item in terms.history[-RECENT_ITEMS:]]
-    # Equal results differ in length only by their ids.
+    # A quick test first: repeated results are about equally long, since only their ids differ.
     if len([size for size in sizes if abs(size - sizes[-1]) <= _DIFFERENCE_OF_IDS]) < _EARLIER_REPEATS:
         return False
     word = max(_WORD.findall(reply.calls[0].arguments), key=len, default="").encode()

@@ -97,7 +97,7 @@ def _origin_of_a_damaged_call(raw: RawOutput) -> Proof | None:
         return _fate_of_calls(raw, with_good_ids)
     if proof := _interruption(raw) or _invalid_arguments(raw):
         return proof
-    # A call with a bad id vanishes whole, so it is the last thing to explain one that arrived broken.
+    # Parsers drop a call with a bad id altogether, so that is the least likely reason for one that arrived broken.
     if lost:
         return _fate_of_calls(raw, lost)
     if raw.is_fully_read and raw.generation.calls:

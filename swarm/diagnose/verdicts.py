@@ -35,8 +35,6 @@ _ASK_VLLM = "In vLLM the field is `return_token_ids`, or `enable_response_messag
 
 @dataclass(frozen=True, slots=True)
 class JudgedAttempt:
-    """An attempt with its verdict."""
-
     attempt: Attempt
     verdict: Verdict
 

@@ -4,7 +4,7 @@ The lab imports these names inside vLLM's environment, so they need only msgspec
 `swarm.formats.sources` and `swarm.formats.server`.
 """
 
-from swarm.formats.format import CallForm, Format, FormatRefused, Frame, Thinking
+from swarm.formats.format import CallForm, Format, FormatRefused, Thinking
 from swarm.formats.generation import Generation, RawCall
 from swarm.formats.reader import OutputReader, reader_of
 from swarm.formats.search import call_start, calls_in
@@ -16,7 +16,6 @@ __all__ = [
     "CallForm",
     "Format",
     "FormatRefused",
-    "Frame",
     "Generation",
     "OutputReader",
     "RawCall",

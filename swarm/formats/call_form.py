@@ -120,8 +120,8 @@ class CallFormReader:
             after = skip_space(text, value_end)
             if after == len(text) or self._tail.match(text, after) or boundary.match(text, after):
                 return text[start:value_end].strip(), *self.rest_of_call(text, value_end, boundary)[1:]
-        # An open string must not hide the next call. But a call without markup has only JSON to open it, and to
-        # start again inside what was just read would take quadratic time.
+        # An unclosed string may have swallowed the next call's marker, so the search for that starts over. A form
+        # without markers goes on from here, since starting over at every brace would take quadratic time.
         resume = start if self.stands_alone else value_end
         rest, end, closed = self.rest_of_call(text, resume, boundary)
         return (text[start:resume] + rest).strip(), end, closed or (not self.tail.strip() and end < len(text))

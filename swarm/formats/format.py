@@ -149,7 +149,6 @@ class Format(_Data, frozen=True, kw_only=True):
 
     @property
     def call_opener(self) -> str:
-        """What a call starts with."""
         if not self.calls:
             return ""
         section, call = (SLOT.split(pattern)[0].strip() for pattern in (self.calls[0].section, self.calls[0].call))
@@ -157,7 +156,6 @@ class Format(_Data, frozen=True, kw_only=True):
         return marker[0] if (marker := MARKER.match(opening)) else opening
 
     def end_token(self, *, after_calls: bool = False) -> str:
-        """The token with which the model ends a turn."""
         return (after_calls and self.end_after_calls) or self.end_tokens[0]
 
     def end_token_of(self, generated: str) -> str | None:

@@ -38,8 +38,6 @@ def _empty_section_of(forms: list[CallFormReader]) -> re.Pattern[str]:
 
 
 class CallScanner:
-    """Reads calls of any of `forms`."""
-
     def __init__(
         self, forms: Sequence[CallForm], habits: ParserHabits = NO_HABITS, *, shared: str = "", anywhere: bool = False
     ) -> None:

@@ -24,7 +24,6 @@ FORMATS = {
 
 
 def format_named(name: str) -> Format:
-    """Look up the family that a user asked for."""
     if name not in FORMATS:
         raise UsageError(f"There is no dialect `{name}`. {suggest(name, FORMATS)}")
     return FORMATS[name]

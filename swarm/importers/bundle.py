@@ -60,7 +60,7 @@ class SharedAttempt(StoredAttempt, kw_only=True):
         exchange = self.exchange(request, response)
         reply = assemble(exchange)
         if self.restated:
-            reply.shape_faults = []  # Its shape is not the server's.
+            reply.shape_faults = []  # We wrote these bytes, so their shape says nothing of the server.
         return replace(self.attempt(reply), terms=read_terms(exchange), exchange=lambda: exchange)
 
 

@@ -11,7 +11,8 @@ import msgspec
 from swarm.errors import SwarmError
 from swarm.importers.files import read_text
 from swarm.importers.har import HAR_START, SavedCall, read_har
-from swarm.importers.pasted import find_replies, keys_in
+from swarm.importers.pasted.curl import keys_in
+from swarm.importers.pasted.replies import find_replies
 from swarm.record.types import Attempt, Recording, RunInfo
 from swarm.wire import Exchange, Reply, assemble, read_terms
 from swarm.wire.apis import api_of_request

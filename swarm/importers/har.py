@@ -10,7 +10,8 @@ from typing import NamedTuple
 import msgspec
 
 from swarm.errors import SwarmError
-from swarm.importers.pasted import CurlTransfer, FoundReplies, read_transfer
+from swarm.importers.pasted.curl import CurlTransfer
+from swarm.importers.pasted.replies import FoundReplies, read_transfer
 from swarm.wire.apis import APIS
 from swarm.wire.secrets import secrets_in
 

@@ -127,7 +127,7 @@ class Archive:
             self._complete_first_segment()
         had = self._sealed_attempts
         self._take_stock()
-        # The claim went with the folder. If it did not, this process still holds it.
+        # The lock's file may have been deleted with the folder, so the lock is taken again.
         self._lock.release()
         with suppress(Timeout):
             self._lock.acquire(blocking=False)

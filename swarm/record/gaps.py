@@ -32,7 +32,6 @@ class Gaps(msgspec.Struct, kw_only=True):
             file.write(msgspec.json.encode(self).ljust(FILE_BYTES - 1) + b"\n")
 
     def notes(self) -> list[str]:
-        """What someone who reads the folder should know."""
         notes = []
         if self.not_recorded:
             notes.append(f"The proxy could not record {self.not_recorded:,} attempt(s). No count here includes them.")

@@ -29,7 +29,6 @@ class _Versioned(msgspec.Struct):
 
 
 def is_run_folder(path: Path) -> bool:
-    """Whether `open_run` is the way to read `path`."""
     return (path / layout.HEADER_FILE).is_file() and (path / layout.ATTEMPTS_FILE).is_file()
 
 

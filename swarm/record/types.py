@@ -129,8 +129,6 @@ class ProxyVerdict(NamedTuple):
 
 
 class AgentOutcome(msgspec.Struct, kw_only=True):
-    """How an agent ended."""
-
     agent: str
     completed: bool
     lead: bool = False

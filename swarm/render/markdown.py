@@ -26,7 +26,7 @@ def bullets(lines: Iterable[str]) -> str:
 
 
 def table(content: Table, most_rows: int) -> str:
-    """With its title above it."""
+    """A table under its title. Rows past `most_rows` are only counted."""
     rows = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in content.rows[:most_rows]]
     numeric = [all(_NUMBER.fullmatch(row[index]) for row in rows) for index in range(len(content.columns))]
     lines = [

@@ -59,7 +59,6 @@ class Session:
 
     @property
     def notes(self) -> list[str]:
-        """What the reader of the results should know."""
         notes = list(self.examiner.format.notes) if self.examiner.format else []
         return [*notes, REFUSAL_NOTE] if self.examiner.asker.refused else notes
 

@@ -54,7 +54,6 @@ class SetupCheck:
         self._missing_parsers: list[str | None] = []
 
     def see(self, reply: Reply) -> None:
-        """Look at the next reply."""
         if reply.error is not None or reply.cut is not None:
             self._last_failure = reply.error or f"the reply was cut: {reply.cut}"
             if not self.answered and (advice := self._refusal_advice(reply)):

@@ -15,7 +15,7 @@ from swarm.wire.documents import Json, member, objects
 
 _FIELD = re.compile(r"(?:(?:data|event|id|retry|error|): ?)?")
 _UNREAD_WORD = re.compile(r'[^\s{}\[\]":,]+')
-# A body that is shorter than this passes for the beginning of a stream.
+# The stand-in is this long because `assemble` takes a shorter body for a stream that was cut at its start.
 _UNREAD = "x" * len("event:")
 _PIECES = ("content", "reasoning", "reasoning_content", "thinking", "refusal", "text", "partial_json")
 

@@ -63,8 +63,6 @@ class LeftOut:
 
 @dataclass
 class SharingOutcome:
-    """What came of sharing a record."""
-
     whole: Summary = field(default_factory=Summary)
     manifest: BundleManifest | None = None
     """None if no bundle was written, since no failure could be shared."""
@@ -235,7 +233,7 @@ def _words(attempt: Attempt, exchange: Exchange, info: RunInfo) -> set[str]:
 
 
 def _manifest(copies: list[_Copy], outcome: SharingOutcome) -> BundleManifest:
-    """It gives the copies their numbers and their agents."""
+    """Also numbers the copies and their agents."""
     agents: dict[str, str] = {}
     for number, copy in enumerate(copies, 1):
         copy.shared.number = number

@@ -49,7 +49,6 @@ def redact(data: bytes, secrets: Iterable[str], *, is_error: bool = False) -> by
 
 
 def redact_text(text: str, secrets: Iterable[str], *, is_error: bool = False) -> str:
-    """`redact` for a string."""
     return redact(text.encode(errors="backslashreplace"), secrets, is_error=is_error).decode()
 
 

@@ -85,7 +85,7 @@ def _may_be_secret(name: str, value: str) -> bool:
 
 
 def _take_slowly(name: str, written: bytes) -> tuple[bytes, tuple[str, ...]]:
-    """`take_secrets` for the JSON under `name`."""
+    """`take_secrets` for the JSON under `name`, which is parsed whole."""
     secrets: list[str] = []
     try:
         value = parse(b'{"value":%s}' % written)["value"]

@@ -12,7 +12,7 @@ from swarm.wire.reply import NAMESPACE_JOINTS
 
 
 class RequestTerms(msgspec.Struct, frozen=True, kw_only=True):
-    """The same for every API."""
+    """A request's limits, tools and history, in one form for every API."""
 
     limit: int | None = None
     """The most tokens that the reply may have."""

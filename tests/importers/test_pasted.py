@@ -14,8 +14,8 @@ import pytest
 from swarm.diagnose import judge, judge_recording
 from swarm.errors import SwarmError
 from swarm.importers.capture import is_capture, open_capture
-from swarm.importers.pasted import MAX_PASTE_BYTES, find_replies
 from swarm.importers.pasted.literals import scan
+from swarm.importers.pasted.replies import MAX_PASTE_BYTES, find_replies
 from swarm.wire.apis import MESSAGES, RESPONSES
 from tests.support.responses import call_item, text_item, thinking_item
 from tests.support.server import MODEL, Answer, chat_events, error_answer, json_answer

@@ -30,7 +30,6 @@ class SessionFiles:
 
 
 def find_sessions(path: Path) -> list[SessionFiles]:
-    """The sessions at `path`, which may be none."""
     if path.is_dir():
         patterns = ["*/"] if path.absolute().name == "agents" else _WIRE_PATTERNS
         wires = [wire for pattern in patterns for wire in sorted(path.glob(pattern + _WIRE)) if wire.is_file()]

@@ -141,7 +141,7 @@ class _Typed(msgspec.Struct):
 
 @dataclass
 class Skipped:
-    """The lines that told us nothing."""
+    """Counts of the lines that could not be read."""
 
     torn: int = 0
     unknown: Counter[str] = field(default_factory=Counter)

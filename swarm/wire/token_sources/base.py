@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from swarm.wire.apis import WireApi
@@ -61,6 +61,8 @@ class TokenSource(ABC):
     """The fields that mean the same on `/v1/completions` as in a conversation's request."""
     spent_fields: ClassVar[frozenset[str]] = frozenset()
     """The engine's own fields that only shape the prompt, or how the reply is delivered."""
+    keys_by_api: ClassVar[Mapping[str, AddedKeys]] = {}
+    """What `asking` adds to a reply."""
 
     def __init__(self, client: "Client") -> None:
         self.client = client
@@ -84,8 +86,7 @@ class TokenSource(ABC):
 
     @classmethod
     def added_keys(cls, api: WireApi) -> AddedKeys:
-        """What `asking` adds to a reply."""
-        return AddedKeys()
+        return cls.keys_by_api.get(api.name, AddedKeys())
 
     @classmethod
     def has_tokens_for(cls, request: bytes) -> bool:

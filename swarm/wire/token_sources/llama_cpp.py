@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from swarm.wire.apis import CHAT, COMPLETIONS, WireApi
+from swarm.wire.apis import APIS, CHAT, COMPLETIONS, WireApi
 from swarm.wire.documents import Json, encode, json_object, member, objects, parse
 from swarm.wire.exchange import Exchange
 from swarm.wire.reply import Reply
@@ -31,6 +31,7 @@ class LlamaCppTokens(TokenSource):
         | {"frequency_penalty", "presence_penalty", "repeat_penalty", "repeat_last_n", "dry_multiplier"}
         | {"seed", "lora", "cache_prompt"}
     )
+    keys_by_api = dict.fromkeys(APIS, AddedKeys((), ("logprobs",), ("n_probs", "logprobs", "top_logprobs")))
     spent_fields = frozenset({"n_probs"})
     _properties: Mapping[str, Any] = {}
 
@@ -43,10 +44,6 @@ class LlamaCppTokens(TokenSource):
     def asking(cls, api: WireApi) -> Json:
         # `verbose` would give the tokens too, but build 9222 heeds it only as a flag of the server.
         return {"n_probs": 1} if api in (CHAT, COMPLETIONS) else {}
-
-    @classmethod
-    def added_keys(cls, api: WireApi) -> AddedKeys:
-        return AddedKeys((), ("logprobs",), ("n_probs", "logprobs", "top_logprobs"))
 
     @classmethod
     def has_tokens_for(cls, request: bytes) -> bool:

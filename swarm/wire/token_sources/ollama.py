@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from swarm.wire.apis import CHAT, WireApi
+from swarm.wire.apis import APIS, CHAT, WireApi
 from swarm.wire.documents import Json, json_object, member, parse
 from swarm.wire.events import decode_events
 from swarm.wire.exchange import Exchange
@@ -73,6 +73,7 @@ class _Markers:
 class OllamaTokens(TokenSource):
     engine = "Ollama"
     replays_unparsed = True
+    keys_by_api = dict.fromkeys(APIS, AddedKeys((), ("logprobs",), ("logprobs", "top_logprobs")))
 
     def __init__(self, client: "Client") -> None:
         super().__init__(client)
@@ -85,10 +86,6 @@ class OllamaTokens(TokenSource):
     @classmethod
     def asking(cls, api: WireApi) -> Json:
         return {"logprobs": True} if api is CHAT else {}
-
-    @classmethod
-    def added_keys(cls, api: WireApi) -> AddedKeys:
-        return AddedKeys((), ("logprobs",), ("logprobs", "top_logprobs"))
 
     @classmethod
     def why_no_tokens(cls, exchange: Exchange) -> str | None:
@@ -105,10 +102,10 @@ class OllamaTokens(TokenSource):
         listed, text = listed_tokens(exchange, streamed=reply.streamed), (reply.reasoning + reply.text).strip()
         if "".join(each.token for each in listed).strip() == text:
             return len(listed)
-        # There is no route to the tokenizer, but a prompt is billed. It pushes the conversation out of the cache.
-        lines = (
-            await self._generate(reply.model, text, {"num_predict": 1}) if text else [_Generated(prompt_eval_count=0)]
-        )
+        if not text:
+            return 0
+        # Ollama has no route to its tokenizer, so the text is sent as a prompt and billed. That empties its cache.
+        lines = await self._generate(reply.model, text, {"num_predict": 1})
         return lines[-1].prompt_eval_count if lines else None
 
     async def written(self, exchange: Exchange, reply: Reply) -> RawText | None:

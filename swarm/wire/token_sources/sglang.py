@@ -20,6 +20,7 @@ _MODEL_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty
 
 class SglangTokens(TokenizerRoutes):
     engine = "SGLang"
+    keys_by_api = _ADDED_KEYS
     route_prefix, decoded_key = "/v1", "text"
     keeping_markers: ClassVar[Json] = {"skip_special_tokens": False}
     carried_fields = frozenset(
@@ -42,10 +43,6 @@ class SglangTokens(TokenizerRoutes):
         if api is CHAT:
             return {_OUTPUT_FIELD: True, _INPUT_FIELD: True}
         return {"return_token_ids": True} if api is COMPLETIONS else {}
-
-    @classmethod
-    def added_keys(cls, api: WireApi) -> AddedKeys:
-        return _ADDED_KEYS.get(api.name, AddedKeys())
 
     @classmethod
     def why_no_tokens(cls, exchange: Exchange) -> str | None:

@@ -16,6 +16,7 @@ _RENDERED_FIELDS = ("model", "messages", "tools", "chat_template_kwargs")
 
 class VllmTokens(TokenizerRoutes):
     engine = "vLLM"
+    keys_by_api = _ADDED_KEYS
     carried_fields = frozenset(
         {"model", "temperature", "top_p", "top_k", "min_p", "seed", "min_tokens", "stop", "stop_token_ids"}
         | {"ignore_eos", "frequency_penalty", "presence_penalty", "repetition_penalty", "repetition_detection"}
@@ -31,10 +32,6 @@ class VllmTokens(TokenizerRoutes):
     @classmethod
     def asking(cls, api: WireApi) -> Json:
         return dict.fromkeys(cls.added_keys(api).filled_by[:1], True)
-
-    @classmethod
-    def added_keys(cls, api: WireApi) -> AddedKeys:
-        return _ADDED_KEYS.get(api.name, AddedKeys())
 
     async def render(self, api: WireApi, request: Json) -> list[int] | None:
         if api is not CHAT:

@@ -5,8 +5,8 @@ import random
 
 from swarm.diagnose import INFRASTRUCTURE, judge
 from swarm.importers import claude_code, codex
-from swarm.importers.pasted import find_replies
 from swarm.importers.pasted.literals import MAX_DEPTH, scan
+from swarm.importers.pasted.replies import find_replies
 from swarm.importers.session_log import has_mark
 from swarm.wire.documents import parse
 from tests.fuzz import samples
