@@ -21,7 +21,8 @@ def test_a_remedys_command_parses(command, tmp_path):
     filled = command.replace("URL", "http://localhost:8000").replace("RUN_FOLDER", str(tmp_path))
     _, name, *arguments = shlex.split(filled)
     given = import_module(f"swarm.cli.{name}").command.make_context(name, arguments).params
-    assert ("http://localhost:8000" in map(str, given.values())) == ("URL" in command)
+    values = [each for value in given.values() for each in (value if isinstance(value, tuple) else [value])]
+    assert ("http://localhost:8000" in map(str, values)) == ("URL" in command)
 
 
 @pytest.mark.parametrize("engine", [None, "SGLang", "llama.cpp", "Ollama"])
