@@ -5,8 +5,13 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
+from os import PathLike
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from analysis.tables import Results
 
 _PACKAGES = ("analysis", "experiments", "replay_formats")
 _HOME = Path(__file__).parents[1]
@@ -19,7 +24,7 @@ class _OwnFinder:
 
 
 def prefer_own_packages() -> None:
-    """Take the names for good. This is for a process that is ours alone."""
+    """From now on these names import our packages. The `swarm` command may do that, and a library call may not."""
     sys.meta_path.insert(0, _OwnFinder)
 
 
@@ -37,6 +42,11 @@ def import_own(name: str) -> ModuleType:
         for each in shadowed:
             sys.modules.pop(each, None)
         sys.modules.update(theirs)
+
+
+def load_results(path: str | PathLike[str]) -> "Results":
+    """Open an experiment, a compact export or any recording as pandas tables."""
+    return cast("Results", import_own("analysis.tables").load(path))
 
 
 def _is_shadowed(package: str) -> bool:

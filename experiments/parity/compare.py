@@ -89,6 +89,10 @@ def _differences(
         if unary and not (same_calls(reply.calls, unary.calls) and reply.text.strip() == unary.text.strip()):
             yield "unlike_unary", f"streamed: {describe(reply)}; unary: {describe(unary)}"
         return
+    yield from _text_differences(generation, reply)
+
+
+def _text_differences(generation: Generation, reply: Reply) -> Iterator[tuple[MismatchKind, str]]:
     for where, text in (("the text", reply.text), ("the final response's text", reply.final_text)):
         if text is not None and text.strip() != generation.text.strip():
             leaked = leaked_marker(text) and not leaked_marker(generation.text)

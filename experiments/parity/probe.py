@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -25,9 +25,6 @@ from swarm.wire.client import Client
 from swarm.wire.documents import json_object
 from swarm.wire.token_sources import TokenSource
 from swarm.wire.token_sources.sglang import SglangTokens
-from swarm.wire.token_sources.vllm import VllmTokens
-
-ParityApi: TypeAlias = AgentApiName
 
 _STREAMS = 96
 _PROMPT_TOKENS = 4_000
@@ -76,9 +73,7 @@ class PlayedOutput:
 class Probe:
     """Talks to one lab. `replies` is the lab itself, or a proxy in front of it."""
 
-    def __init__(
-        self, lab: Client, replies: Client, model: str, format: Format, source: type[TokenSource] = VllmTokens
-    ) -> None:
+    def __init__(self, lab: Client, replies: Client, model: str, format: Format, source: type[TokenSource]) -> None:
         self.format, self.source = format, source
         self.requests = 0
         self._lab, self._replies, self._model = lab, replies, model
@@ -122,7 +117,7 @@ class Probe:
         return TOKEN_BREAK.join(filter(None, [*pieces, Output(rest).text]))
 
     async def play(
-        self, api: ParityApi, output: Output, sizes: Sizes | None, unary: Reply | None = None
+        self, api: AgentApiName, output: Output, sizes: Sizes | None, unary: Reply | None = None
     ) -> PlayedOutput:
         """`unary` is the unary reply to the same output, where there is one to compare with."""
         async with self._streams:
@@ -135,7 +130,7 @@ class Probe:
             raise SwarmError(f"The lab could not play an output on {api}. {one_line(reply.text)}")
         return PlayedOutput(output, sizes, reply, find_fault(output.text, output.truncated, self.format, reply, unary))
 
-    def _body(self, api: ParityApi, output: Output, sizes: Sizes | None) -> dict[str, Any]:
+    def _body(self, api: AgentApiName, output: Output, sizes: Sizes | None) -> dict[str, Any]:
         dictation = Dictation([token.id for token in output.tokens], sizes or (output.length,))
         # Not every route passes the carrier on, and not every dictation fits in the context beside its output.
         if len(word := dictation.as_word()) + output.length > CONTEXT_TOKENS - _PROMPT_TOKENS:
@@ -148,14 +143,9 @@ class Probe:
             include_usage=False,
             # vLLM reports `length` for a reply whose end token is the last that the limit allows.
             max_tokens=output.length if output.truncated else output.length + 1,
-            extra={carrier: dictation, **(self.source.asking(wire) if shows_sizes(api, self.source) else {})},
+            extra={carrier: dictation, **(self.source.asking(wire) if self.source.shows_deltas(wire) else {})},
         )
         return wire.build_body([UserMessage(word)], ReplayFormat(), options)
-
-
-def shows_sizes(api: ParityApi, source: type[TokenSource] = VllmTokens) -> bool:
-    """Whether a stream can show the tokens in each of its deltas."""
-    return source.shows_deltas(agent_api(api))
 
 
 def _common_length(first: Sequence[Token], second: Sequence[Token]) -> int:

@@ -5,8 +5,8 @@ from typing import Literal
 import msgspec
 
 from experiments.parity.compare import MismatchKind
-from experiments.parity.probe import ParityApi
 from swarm.diagnose import Cause
+from swarm.wire.apis import AgentApiName
 
 NOTICE = "The outputs are scripted: the counts show what vLLM does with them, not how often any model writes them."
 
@@ -48,7 +48,7 @@ class Cell(msgspec.Struct, kw_only=True):
     engine: str
     """As --engine takes it."""
     version: str
-    api: ParityApi
+    api: AgentApiName
     dialect: str
     case: str
     status: CellStatus
@@ -92,7 +92,7 @@ class Pass(msgspec.Struct, kw_only=True):
 class ReleaseChange(msgspec.Struct, kw_only=True):
     """The release in which one fault of one case goes or comes, as a bisection found it."""
 
-    api: ParityApi
+    api: AgentApiName
     dialect: str
     case: str
     fault: str | None = None
@@ -131,7 +131,7 @@ class Matrix(msgspec.Struct, kw_only=True):
     errors: list[str] = []
     """Engines that could not be run."""
 
-    def grid(self, dialect: str) -> tuple[list[tuple[str, ParityApi]], dict[str, list[Cell | None]]]:
+    def grid(self, dialect: str) -> tuple[list[tuple[str, AgentApiName]], dict[str, list[Cell | None]]]:
         """One dialect's columns, each an engine and an API, and its row for each case."""
         cells = {(cell.case, cell.engine, cell.api): cell for cell in self.cells if cell.dialect == dialect}
         columns = list(dict.fromkeys((engine, api) for _, engine, api in cells))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import re
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -11,23 +12,26 @@ from typing import Any, Literal
 import msgspec
 
 from experiments.parity.cases import Case
-from experiments.parity.cell import CellOptions, fill_cell
-from experiments.parity.groupings import GroupingOptions
-from experiments.parity.probe import ParityApi, Probe
-from experiments.parity.results import Cell, Matrix, Pass
+from experiments.parity.compare import describe
+from experiments.parity.groupings import SHORT_TOKENS, GroupingOptions, groupings, placement_count, write_sizes
+from experiments.parity.probe import Output, PlayedOutput, Probe
+from experiments.parity.results import Cell, CellFailure, Delta, Matrix, Pass, StreamCount
+from experiments.parity.shrink import complexity, shrink
 from swarm import eventloop
+from swarm.diagnose.calls import same_calls
 from swarm.engines import Engine, EngineError, LabEngine, UrlEngine, start_engine
 from swarm.engines.backends import backend_named
-from swarm.engines.cache import Progress, quiet
+from swarm.engines.cache import Progress
 from swarm.engines.vllm import VLLM
-from swarm.errors import SwarmError
+from swarm.errors import SwarmError, UsageError
 from swarm.formats import FORMATS
 from swarm.lab.choice import ModelChoice, choose_family, shipped_family
 from swarm.lab.family import Family
 from swarm.proxy.server import serve_proxy
 from swarm.record.types import LAB_MODEL_PREFIX
 from swarm.repairs.settings import NO_REPAIRS
-from swarm.wire import Endpoint
+from swarm.wire import Endpoint, Reply
+from swarm.wire.apis import AgentApiName, agent_api
 from swarm.wire.client import Client
 from swarm.wire.documents import json_object, objects
 from swarm.wire.token_sources import identify
@@ -40,6 +44,11 @@ _MISSING_PARSER = re.compile(
 )
 _SILENCE_SECONDS = 300
 _REPORT_SECONDS = 15
+_REGROUPING_FIXES = {"unary", "rescue"}
+_MOST_TOKENS = 120_000
+"""This leaves room for the prompt in the lab's context."""
+_GRAMMAR_REFUSED = re.compile(r": Internal server error\Z|Grammar accept_token failed")
+"""vLLM's words when its scheduler ends a request, which in the lab only a grammar does, and SGLang's for the same."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +57,7 @@ class ParitySettings:
 
     cases: Sequence[Case]
     """Each with its dialect settled."""
-    apis: Sequence[ParityApi] = ("chat", "responses")
+    apis: Sequence[AgentApiName] = ("chat", "responses")
     groupings: GroupingOptions = field(default_factory=GroupingOptions)
     shrink: bool = True
     fixes: Sequence[ParityFix] = ()
@@ -71,7 +80,7 @@ class ParitySettings:
         return [case for case in self.cases if case.dialect == dialect]
 
 
-def engine_name(spec: LabEngine | UrlEngine) -> str:
+def _engine_name(spec: LabEngine | UrlEngine) -> str:
     """The engine as --engine takes it."""
     if isinstance(spec, UrlEngine) or spec.checkout or spec.executable:
         return spec.label
@@ -81,7 +90,7 @@ def engine_name(spec: LabEngine | UrlEngine) -> str:
 def run_engine(spec: LabEngine | UrlEngine, settings: ParitySettings, matrix: Matrix, progress: Progress) -> None:
     """Add an engine's cells to `matrix`. It is started once for each dialect, since the parsers are server flags."""
     if isinstance(spec, UrlEngine):
-        eventloop.run(run_pass(Engine(spec, spec.urls), settings, matrix, progress))
+        eventloop.run(_run_pass(Engine(spec, spec.urls), settings, matrix, progress))
         return
     for dialect in settings.dialects:
         configured = _configured(spec, dialect, settings)
@@ -95,7 +104,7 @@ def run_engine(spec: LabEngine | UrlEngine, settings: ParitySettings, matrix: Ma
                 matrix.cells += _blank_cells(spec, "" if spec.executable else spec.version, dialect, settings)
                 continue
             try:
-                eventloop.run(run_pass(engine, settings, matrix, progress))
+                eventloop.run(_run_pass(engine, settings, matrix, progress))
             finally:
                 engine.check()
 
@@ -123,7 +132,7 @@ def _lacks_parser(error: EngineError, spec: LabEngine) -> bool:
 
 
 def _blank_cells(spec: LabEngine | UrlEngine, version: str, dialect: str, settings: ParitySettings) -> list[Cell]:
-    name = engine_name(spec)
+    name = _engine_name(spec)
     return [
         Cell(engine=name, version=version, api=api, dialect=dialect, case=case.name, status="not available")
         for api in settings.apis
@@ -131,7 +140,7 @@ def _blank_cells(spec: LabEngine | UrlEngine, version: str, dialect: str, settin
     ]
 
 
-async def run_pass(engine: Engine, settings: ParitySettings, matrix: Matrix, progress: Progress = quiet) -> None:
+async def _run_pass(engine: Engine, settings: ParitySettings, matrix: Matrix, progress: Progress) -> None:
     """Play the cases of the dialect that a running lab serves."""
     assert isinstance(engine.spec, LabEngine | UrlEngine)
     started = time.monotonic()
@@ -146,10 +155,7 @@ async def run_pass(engine: Engine, settings: ParitySettings, matrix: Matrix, pro
             matrix.notice = matrix.notice.replace(VLLM.title, "the engine")
         cells = _blank_cells(engine.spec, version or "", dialect, settings)
         probe = Probe(lab, replies, family.served_name, family.format, type(source))
-        options = CellOptions(
-            settings.groupings, settings.shrink, sizes_shown=not {"unary", "rescue"} & {*settings.fixes}
-        )
-        work = asyncio.gather(*(fill_cell(cell, cases[cell.case], probe, options) for cell in cells))
+        work = asyncio.gather(*(_fill_cell(cell, cases[cell.case], probe, settings) for cell in cells))
         try:
             while (await asyncio.wait([work], timeout=_REPORT_SECONDS))[1]:
                 done = sum(cell.status != "not available" for cell in cells)
@@ -159,19 +165,17 @@ async def run_pass(engine: Engine, settings: ParitySettings, matrix: Matrix, pro
             work.cancel()
     seconds = round(time.monotonic() - started, 1)
     matrix.cells += cells
-    setup = _setup(family, settings) if engine.lab else ""
+    setup = _setup(family, settings.model.tokenizer) if engine.lab else ""
     matrix.passes.append(
-        Pass(engine=engine_name(engine.spec), dialect=dialect, requests=probe.requests, seconds=seconds, setup=setup)
+        Pass(engine=_engine_name(engine.spec), dialect=dialect, requests=probe.requests, seconds=seconds, setup=setup)
     )
     failed = sum(cell.status == "fail" for cell in cells)
     progress(f"  {dialect}: {failed} of {len(cells)} cells fail, {probe.requests:,} requests in {seconds:.0f} s")
 
 
-def _setup(family: Family, settings: ParitySettings) -> str:
+def _setup(family: Family, tokenizer: str | None) -> str:
     parsers = " and ".join(dict.fromkeys(filter(None, (family.tool_parser, family.reasoning_parser))))
-    vocabulary = (
-        f"the vocabulary of {settings.model.tokenizer}" if settings.model.tokenizer else "a stand-in vocabulary"
-    )
+    vocabulary = f"the vocabulary of {tokenizer}" if tokenizer else "a stand-in vocabulary"
     return f"Parsed by {parsers}, with {vocabulary} and {family.template_origin} template."
 
 
@@ -201,3 +205,69 @@ async def _through_fixes(lab: Client, fixes: Sequence[ParityFix]) -> AsyncIterat
         Client(Endpoint(proxy.url), _SILENCE_SECONDS) as client,
     ):
         yield client
+
+
+async def _fill_cell(cell: Cell, case: Case, probe: Probe, settings: ParitySettings) -> None:
+    """Play one case on one API in every grouping, and shrink what fails."""
+    output = Output(await probe.tokenize(case.output), case.truncated)
+    if output.length > _MOST_TOKENS:
+        raise UsageError(f"The case `{case.name}` has {output.length:,} tokens, and the limit is {_MOST_TOKENS:,}.")
+    planned = groupings(case, output.length, settings.groupings)
+    unary = await probe.play(cell.api, output, None)
+    if _GRAMMAR_REFUSED.search(unary.reply.error or ""):
+        cell.tokens, cell.status = output.length, "forbidden"
+        return
+    streams = await asyncio.gather(*(probe.play(cell.api, output, sizes, unary.reply) for sizes in planned))
+    cell.streamed = _count(streams)
+    for kind in sorted(set().union(*planned.values())):
+        cell.groupings[kind] = _count([trial for trial in streams if kind in planned[trial.sizes or ()]])
+    cell.tokens, cell.possible_placements = output.length, placement_count(output.length)
+    cell.unary = unary.fault.kind if unary.fault else "ok"
+    cell.unlike_unary = sum(not _alike(trial.reply, unary.reply) for trial in streams)
+    if probe.source.shows_deltas(agent_api(cell.api)) and _REGROUPING_FIXES.isdisjoint(settings.fixes):
+        cell.sizes_confirmed = sum(trial.confirmed for trial in streams)
+    by_kind: dict[str, list[PlayedOutput]] = {}
+    for trial in (unary, *streams):
+        if trial.fault:
+            by_kind.setdefault(trial.fault.kind, []).append(trial)
+    cell.failures = await asyncio.gather(*(_smallest(probe, cell.api, alike, settings) for alike in by_kind.values()))
+    cell.status = "fail" if by_kind else "pass"
+
+
+def _count(streams: list[PlayedOutput]) -> StreamCount:
+    return StreamCount(tried=len(streams), failed=len([trial for trial in streams if trial.fault]))
+
+
+def _alike(one: Reply, other: Reply) -> bool:
+    words = [(reply.reasoning.strip(), reply.text.strip(), reply.truncated) for reply in (one, other)]
+    return words[0] == words[1] and same_calls(one.calls, other.calls)
+
+
+async def _smallest(
+    probe: Probe, api: AgentApiName, failures: list[PlayedOutput], settings: ParitySettings
+) -> CellFailure:
+    # A long output is shrunk from its fewest deltas, since each try costs as much as it has deltas.
+    is_short = failures[0].output.length <= SHORT_TOKENS
+    trial = min(failures, key=complexity) if is_short else min(failures, key=lambda trial: len(trial.sizes or ()))
+    if settings.shrink:
+        trial = await shrink(probe, api, trial)
+    assert trial.fault
+    return CellFailure(
+        kind=trial.fault.kind,
+        cause=trial.fault.cause,
+        count=len(failures),
+        output=await probe.spell(trial.output),
+        truncated=trial.output.truncated,
+        sizes=write_sizes(trial.sizes) if trial.sizes else None,
+        deltas=_deltas(trial) if trial.output.length <= SHORT_TOKENS else [],
+        detail=trial.fault.detail,
+        received=describe(trial.reply),
+    )
+
+
+def _deltas(trial: PlayedOutput) -> list[Delta]:
+    spellings = (token.spelling for token in trial.output.tokens)
+    return [
+        Delta(b"".join(itertools.islice(spellings, size)).decode(errors="backslashreplace"), size)
+        for size in trial.sizes or ()
+    ]

@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from experiments.parity.cases import Sizes
 from experiments.parity.compare import read_typed
 from experiments.parity.groupings import SHORT_TOKENS
-from experiments.parity.probe import Output, ParityApi, PlayedOutput, Probe, Token
+from experiments.parity.probe import Output, PlayedOutput, Probe, Token
 from swarm.formats import Format, Generation
 from swarm.formats.patterns import SLOT, has_markup
 from swarm.wire import parse_arguments
+from swarm.wire.apis import AgentApiName
 
 _NARROW = 4
 """Every cut of up to this width is tried. Wider cuts get a few tries each, which bounds the cost of long outputs."""
@@ -29,7 +30,7 @@ def complexity(trial: PlayedOutput) -> tuple[bool, int, int]:
     return trial.sizes is not None, sum(size for _, size in merged), merged[0][0] if merged else 0
 
 
-async def shrink(probe: Probe, api: ParityApi, failure: PlayedOutput) -> PlayedOutput:
+async def shrink(probe: Probe, api: AgentApiName, failure: PlayedOutput) -> PlayedOutput:
     """The output stays as well-formed as it was, so the fault cannot turn into the model's."""
     shrinker = _Shrinker(probe, api, failure)
     await shrinker.drop_calls()
@@ -51,7 +52,7 @@ async def _sweep(length: Callable[[], int], change: TryCut) -> None:
 
 
 class _Shrinker:
-    def __init__(self, probe: Probe, api: ParityApi, failure: PlayedOutput) -> None:
+    def __init__(self, probe: Probe, api: AgentApiName, failure: PlayedOutput) -> None:
         self.best = failure
         self._probe, self._api = probe, api
         self._budget = _BUDGET

@@ -3,7 +3,7 @@
 import fnmatch
 import tomllib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -53,7 +53,9 @@ def failed_attempts(paths: Sequence[Path], tokenizer: Path | None) -> list[Case]
     seen: Counter[str] = Counter()
     cases = []
     for recording in (recording for path in paths for recording in open_recordings(path)):
-        for judged in _replayable(judge_recording(recording, decoder)):
+        for judged in judge_recording(recording, decoder):
+            if not judged.attempt.generated or judged.verdict.symptom in ("ok", *INFRASTRUCTURE):
+                continue
             seen[kind := f"{judged.verdict.symptom}-{judged.verdict.cause}".replace("_", "-")] += 1
             if seen[kind] <= _ATTEMPTS_PER_VERDICT:
                 cases.append(_case_of(judged, f"{kind}-{seen[kind]}", recording.source))
@@ -63,10 +65,6 @@ def failed_attempts(paths: Sequence[Path], tokenizer: Path | None) -> list[Case]
             "For a saved reply that has `token_ids`, give the model's --tokenizer."
         )
     return cases
-
-
-def _replayable(attempts: Iterator[JudgedAttempt]) -> Iterator[JudgedAttempt]:
-    return (one for one in attempts if one.attempt.generated and one.verdict.symptom not in ("ok", *INFRASTRUCTURE))
 
 
 def _case_of(judged: JudgedAttempt, name: str, where: str) -> Case:
@@ -94,6 +92,10 @@ def choose_cases(
     for (_, name), count in Counter((case.dialect, case.name) for case in cases).items():
         if count > 1:
             raise UsageError(f"{count} cases are named `{name}`. Give each a name of its own.")
+    return _matching(cases, patterns)
+
+
+def _matching(cases: list[Case], patterns: Sequence[str]) -> list[Case]:
     names = [case.name for case in cases]
     for pattern in patterns:
         if not fnmatch.filter(names, pattern):

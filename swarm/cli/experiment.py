@@ -48,13 +48,12 @@ def command(
     plan = load_plan(source, Overrides(blocks, endpoint, model))
     if show_plan:
         click.echo(plan.text, nl=False)
-    elif dry_run:
-        from swarm.cli.experiment_view import show_dry_run
+        return
+    from swarm.cli.experiment_view import show_dry_run, show_preflight
 
+    if dry_run:
         show_dry_run(plan, as_json=as_json)
     elif preflight:
-        from swarm.cli.experiment_view import show_preflight
-
         show_preflight(plan, as_json=as_json)
     else:
         out = out or Path("runs", f"{plan.name}-{plan.fingerprint[:8]}")
@@ -68,7 +67,7 @@ def _run(plan: Plan, out: Path, *, as_json: bool, preflight: bool) -> None:
 
     view = ProgressView(plan)
     try:
-        with view:
+        with view.status:
             ending = run_experiment(plan, out, view, preflight=preflight)
     except (KeyboardInterrupt, OSError):
         if view.is_open:

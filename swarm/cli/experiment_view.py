@@ -1,9 +1,9 @@
 """What `swarm experiment` shows: the dry run, the preflight, and progress."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict
 from statistics import fmean
-from typing import Self
 
 from rich.text import Text
 
@@ -60,26 +60,16 @@ class ProgressView(Listener):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._total = plan.file.blocks * len(plan.arms)
-        self._runs: Counter[str] = Counter()
-        self._seconds: dict[str, float] = dict.fromkeys((arm.name for arm in plan.arms), 0.0)
-        self._status = progress.status("")
+        self._runs: Collection[FinishedRun] = ()
+        self.status = progress.status("")
         self._current, self._attempts = "", 0
         self.is_open = False
-
-    def __enter__(self) -> Self:
-        self._status.start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._status.stop()
 
     def tell(self, message: str) -> None:
         tell(message)
 
     def opened(self, folder: ExperimentFolder) -> None:
-        self.is_open = True
-        for run in folder.runs.values():
-            self._count(run)
+        self.is_open, self._runs = True, folder.runs.values()
         tell(f"{self._plan.name}: {_size(self._plan)}, in {folder.path}")
         for note in folder.manifest.notes:
             tell(note)
@@ -96,32 +86,27 @@ class ProgressView(Listener):
 
     def started(self, trial: Trial) -> None:
         self._current, self._attempts = one_line(str(trial)), 0
-        self._status.update(Text(self._current))
+        self.status.update(Text(self._current))
 
     def attempted(self) -> None:
         self._attempts += 1
         if progress.is_terminal:
-            self._status.update(Text(f"{self._current}: {self._attempts} attempts"))
+            self.status.update(Text(f"{self._current}: {self._attempts} attempts"))
 
     def finished(self, run: FinishedRun, summary: Summary) -> None:
-        self._count(run)
-        self._status.update("")
-        done = self._runs.total()
+        self.status.update("")
+        done = len(self._runs)
         left = f", ETA {_duration(self._seconds_left())}" if done < self._total else ""
         tell(
             f"[{done:{len(str(self._total))}}/{self._total}] {self._current}: {summary.first_failures} of "
             f"{summary.first_attempts} first attempts were think-only stops ({_duration(run.seconds)}{left})"
         )
 
-    def _count(self, run: FinishedRun) -> None:
-        self._runs[run.arm] += 1
-        self._seconds[run.arm] += run.seconds
-
     def _seconds_left(self) -> float:
-        """Arms differ much in length, one stream against twelve above all, so each has its own mean."""
-        means = {arm: self._seconds[arm] / runs for arm, runs in self._runs.items()}
-        typical = fmean(means.values())
-        return sum((self._plan.file.blocks - self._runs[arm]) * means.get(arm, typical) for arm in self._seconds)
+        """Each arm has its own mean, since one with a low concurrency takes far longer than the others."""
+        timed = [[run.seconds for run in self._runs if run.arm == arm.name] for arm in self._plan.arms]
+        typical = fmean(map(fmean, filter(None, timed)))
+        return sum((self._plan.file.blocks - len(seconds)) * fmean(seconds or [typical]) for seconds in timed)
 
 
 def _power(plan: Plan) -> PlanPower:

@@ -7,6 +7,7 @@ from typing import Any, get_args, get_type_hints
 import click
 
 from swarm.errors import UsageError
+from swarm.flags import flag_of
 from swarm.formats import FORMATS
 from swarm.formats.choice import FormatChoice
 
@@ -27,5 +28,5 @@ def format_choice_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, metavar in reversed(_METAVARS.items()):
         _, meta = get_args(hints[name])
         kind = click.Choice(list(FORMATS)) if name == "dialect" else str
-        click.option(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=meta.description)(with_choice)
+        click.option(flag_of(name), type=kind, metavar=metavar, help=meta.description)(with_choice)
     return with_choice

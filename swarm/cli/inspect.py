@@ -15,10 +15,11 @@ from swarm.cli.terminal import print_json, show, show_table
 from swarm.diagnose import JudgedAttempt, Summary, judge_recording
 from swarm.diagnose.breakdown import Breakdown, Rows
 from swarm.errors import UsageError
+from swarm.flags import as_flags
 from swarm.formats.choice import FormatChoice
 from swarm.importers.detect import open_recordings
 from swarm.importers.piped import open_piped
-from swarm.record import Recording, Table
+from swarm.record import Attempt, Recording, Table
 from swarm.record.agent_tracking import tracked_across_proxies
 
 _MOST_ROWS = 20
@@ -100,15 +101,14 @@ class _Inspection:
     def as_json(self) -> dict[str, Any]:
         names = ("by_agent", "by_finish_reason", "by_step", "by_active_agents")
         details = {name: getattr(self.breakdown, name) for name in names}
-        shown = {"shown": _in_full(self.chosen)} if self.chosen else {}
+        shown = {"shown": _in_full(self.chosen.attempt)} if self.chosen else {}
         return self.summary.as_json() | details | {"tables": self.tables, "records": self.records} | shown
 
 
 def _suggest_showing(summary: Summary, paths: tuple[Path, ...], choice: FormatChoice) -> None:
     can_be_read_again = len(paths) == 1 and paths[0] != _STDIN and not paths[0].is_fifo()
     if summary.example and can_be_read_again:
-        given = choice.format_fields().items()
-        flags = [word for name, value in given if value for word in (f"--{name.replace('_', '-')}", value)]
+        flags = as_flags({name: value or None for name, value in choice.format_fields().items()})
         show_next_steps([("one failure in full", ["inspect", *paths, *flags, "--show", summary.example_number])])
 
 
@@ -143,14 +143,9 @@ def _record(number: int, recording: Recording, judged: JudgedAttempt) -> dict[st
     }
 
 
-def _in_full(judged: JudgedAttempt) -> dict[str, Any]:
-    reply = judged.attempt.reply
-    return {
-        "generated": judged.attempt.generated,
-        "reasoning": reply.reasoning,
-        "text": reply.text,
-        "calls": reply.calls,
-    }
+def _in_full(attempt: Attempt) -> dict[str, Any]:
+    reply = attempt.reply
+    return {"generated": attempt.generated, "reasoning": reply.reasoning, "text": reply.text, "calls": reply.calls}
 
 
 def _show_overview(inspection: _Inspection) -> None:

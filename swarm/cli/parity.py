@@ -8,12 +8,18 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from experiments.parity.baseline import KnownFault, faults_of, mended, read_baseline, write_baseline
 from experiments.parity.bisection import Bisection, parse_range, releases_between
 from experiments.parity.cases import Case, Sizes
+from experiments.parity.gate import (
+    JUNIT_FILE,
+    KnownFault,
+    faults_of,
+    mended,
+    read_baseline,
+    write_baseline,
+    write_junit,
+)
 from experiments.parity.groupings import GroupingOptions, read_sizes
-from experiments.parity.junit import JUNIT_FILE, write_junit
-from experiments.parity.probe import ParityApi
 from experiments.parity.report import PAGE, write_report
 from experiments.parity.results import Matrix
 from experiments.parity.runner import ParityFix, ParitySettings, run_engine
@@ -34,6 +40,7 @@ from swarm.lab.vocabulary import VOCABULARY_FILES
 from swarm.record.private import private_folder
 from swarm.text import one_line
 from swarm.validation import convert
+from swarm.wire.apis import AGENT_APIS
 
 _USUAL_APIS = ParitySettings(cases=()).apis
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -67,7 +74,7 @@ def _sizes(_context: click.Context, _parameter: click.Parameter, text: str | Non
 @source_options
 @parser_options
 @click.option(
-    "--api", "apis", multiple=True, type=click.Choice(get_args(ParityApi)), help=f"[default: {', '.join(_USUAL_APIS)}]"
+    "--api", "apis", multiple=True, type=click.Choice(AGENT_APIS), help=f"[default: {', '.join(_USUAL_APIS)}]"
 )
 @click.option("--case", "names", multiple=True, metavar="NAME", help="Play only this case. Takes a pattern: 'id-*'.")
 @click.option("--list", "list_only", is_flag=True, help="Show the cases, and start no engine.")
@@ -97,9 +104,7 @@ def command(engines: tuple[str, ...], bisect: str | None, out: Path | None, as_j
     if options["list_only"]:
         print_json({"case": settings.cases}) if as_json else show_cases(settings.cases)
         return
-    if bisect and (engines or not any(options[name] for name in ("names", "files", "runs", "output"))):
-        raise UsageError("--bisect chooses the engines, and needs a case: --case, --cases, --from or --output.")
-    releases = releases_between(*parse_range(bisect)) if bisect else []
+    releases = _releases(bisect, engines, options) if bisect else []
     specs = [] if bisect else _engines(engines, settings)
     folder = out or new_folder("parity")
     baseline = read_baseline(options["baseline"]) if options["baseline"] else set() if options["gate"] else None
@@ -123,6 +128,12 @@ def command(engines: tuple[str, ...], bisect: str | None, out: Path | None, as_j
         tell(f"Wrote {len(faults)} known fault(s) to {options['new_baseline']}")
     if baseline is not None:
         _apply_gate(matrix, baseline)
+
+
+def _releases(bisect: str, engines: Sequence[str], options: dict[str, Any]) -> list[str]:
+    if engines or not any(options[name] for name in ("names", "files", "runs", "output")):
+        raise UsageError("--bisect chooses the engines, and needs a case: --case, --cases, --from or --output.")
+    return releases_between(*parse_range(bisect))
 
 
 @contextmanager

@@ -5,8 +5,7 @@ from xml.etree import ElementTree
 import msgspec
 import pytest
 
-from experiments.parity.baseline import KnownFault, faults_of, mended, read_baseline, write_baseline
-from experiments.parity.junit import write_junit
+from experiments.parity.gate import KnownFault, faults_of, mended, read_baseline, write_baseline, write_junit
 from experiments.parity.results import Cell, CellFailure, Matrix
 from swarm.errors import UsageError
 
