@@ -100,12 +100,12 @@ class Question:
 
     @property
     def is_inert(self) -> bool:
-        """The two sides were the same. Dropped reasoning leaves a format untested, but may itself do harm."""
+        """Whether both sides sent the model the same. Reasoning that the server dropped is a change, and may harm."""
         return self.not_tested not in (None, _REASONING_DROPPED)
 
     @property
     def unit(self) -> Literal["block", "group"]:
-        """One start of an engine sways all its runs alike. That cancels only if both sides use it equally."""
+        """Runs on one start of an engine are correlated, so blocks are the unit only if both sides use it alike."""
         first, second = (Counter(arm.engine for arm in side) for side in zip(*self.pairs, strict=True))
         return "block" if first == second else "group"
 
@@ -161,17 +161,19 @@ def _why_not_tested(baseline: Arm, arm: Arm, checks: Mapping[str, Check]) -> str
     if not (before and after and factors):
         return None
     if factors == {"concurrency"} and baseline.concurrency and arm.concurrency:
-        (lower, _), (_, peak) = sorted(
-            [(baseline.concurrency, before.peak_requests or 0), (arm.concurrency, after.peak_requests or 0)]
-        )
+        limits = (baseline.concurrency, before.peak_requests or 0), (arm.concurrency, after.peak_requests or 0)
+        (lower, _), (_, peak) = sorted(limits)
         return f"no more than {lower} requests were ever in flight on either side" if 0 < peak <= lower else None
-    if not factors <= THROUGH_PROMPT | THROUGH_REQUEST:
-        return None
-    request_changed, prompt_changed = after.changes_from(before)
+    _, prompt_changed = after.changes_from(before)
     # A fix acts after the request has left. For Kimi K3 it acts on the reply, and most cures leave the prompt alone.
     repairs_ids = {baseline.levels.get(REMEDY), arm.levels.get(REMEDY)} <= ID_REPAIRS
     if REMEDY in factors and (prompt_changed is None or "k3" in arm.model.lower() or not repairs_ids):
         return None
+    return _why_unchanged(factors, before, after) if factors <= THROUGH_PROMPT | THROUGH_REQUEST else None
+
+
+def _why_unchanged(factors: set[str], before: Check, after: Check) -> str | None:
+    request_changed, prompt_changed = after.changes_from(before)
     if prompt_changed:
         if factors == {"reasoning"} and after.reasoning_dropped and not before.reasoning_dropped:
             return _REASONING_DROPPED

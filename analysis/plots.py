@@ -157,12 +157,11 @@ def _by_level(study: Study, series: list[list[Arm]], outcome: Outcome) -> Axes:
     varying = [name for name in shown[0][0].levels if len({arms[0].levels.get(name) for arms in shown}) > 1]
     peaks = [0.0] * len(levels)
     for index, arms in enumerate(shown):
-        places, points = [levels.index(arm.concurrency or 0) for arm in arms], {}
-        for place, arm in zip(places, arms, strict=True):
+        points = {}
+        for arm in arms:
+            place = levels.index(arm.concurrency or 0)
             points[place + 0.06 * (index - (len(shown) - 1) / 2)] = rates[arm.name].rate, *rates[arm.name].interval
-            for run in runs[arm.name]:
-                reached = run.server_load.peak_running if run.server_load else 0
-                peaks[place] = max(peaks[place], reached or run.peak_requests or 0)
+            peaks[place] = max(peaks[place], *(run.load_reached for run in runs[arm.name]))
         label = ", ".join(f"{name}={arms[0].levels[name]}" for name in varying if name != "concurrency")
         _draw_rates(axes, points, style.SERIES[index], style.short(label, 48))
     labels = [f"{level}\n(reached {peak:g})" if peak else f"{level}" for level, peak in zip(levels, peaks, strict=True)]
@@ -230,12 +229,14 @@ def _timeline(study: Study, outcome: Outcome) -> Axes | None:
     axes.set_yticks(range(len(agents)), [style.short(agent, 14) for agent in agents], size=9)
     across = "Seconds, without the idle time at the dotted lines" if pauses else "Seconds"
     axes.set(xlim=(0, end * 1.05), ylim=(len(agents) - 0.4, -0.6), xlabel=across)
-    kinds = set(map(_kind_of, spans))
-    handles: list[Patch | Line2D] = [Patch(color=c, label=kind) for kind, c in _SPAN_COLOURS.items() if kind in kinds]
-    if set(agents) & set(run.lost_agents):
-        handles.append(Line2D([], [], marker="x", linestyle="", color=style.INK, label="agent lost"))
-    style.add_legend(axes, handles)
+    style.add_legend(axes, _timeline_keys(set(map(_kind_of, spans)), set(agents) & set(run.lost_agents)))
     return axes
+
+
+def _timeline_keys(kinds: set[str], lost_agents: set[str]) -> list[Patch | Line2D]:
+    keys = [Patch(color=colour, label=kind) for kind, colour in _SPAN_COLOURS.items() if kind in kinds]
+    lost = Line2D([], [], marker="x", linestyle="", color=style.INK, label="agent lost")
+    return [*keys, lost] if lost_agents else [*keys]
 
 
 def without_idle_time(spans: list[TimelineSpan]) -> tuple[list[float], list[float]]:

@@ -48,14 +48,14 @@ def _facts(info: RunInfo) -> Iterator[tuple[str, str]]:
 
 
 def proxy_settings(info: RunInfo) -> ProxySettings | None:
-    """Those of the proxy that made a recording. A repair that they do not name did not exist then, and so was off."""
+    """The settings of the proxy that made a recording. A repair that they do not name did not exist yet."""
     with suppress(msgspec.ValidationError, KeyError, TypeError):
         return msgspec.convert(msgspec.to_builtins(NO_REPAIRS) | info.settings["proxy"], ProxySettings)
     return None
 
 
 def address_to_show(info: RunInfo) -> str:
-    """The lab's is gone by now."""
+    """A server that swarm started has stopped, so its address is of no use to a reader."""
     return publishable(info.endpoint) if info.endpoint and not info.engine else USUAL_ADDRESS
 
 

@@ -50,7 +50,7 @@ class Study:
     """How plain recordings were made."""
     replay: ReplayResult | None = None
     info: RunInfo = field(default_factory=RunInfo)
-    """That of the latest recording."""
+    """How the latest recording was made."""
     outcomes: Outcomes = field(default_factory=Outcomes)
     """What the server sent and what clients were delivered. An experiment records only the second."""
 

@@ -25,7 +25,7 @@ from swarm.text import printable
 FAULTS = frozenset(get_args(Symptom)) - INFRASTRUCTURE - {"truncated", "ok"}
 """The reply ended normally, and yet is of no use or not what the model wrote."""
 MOST_SPANS = 10_000
-# Requests are large, so a run has only so many read, of the healthy and of each cause that ids can sway.
+# The most requests of a run whose history is searched for foreign ids, by cause. Requests are large.
 _HISTORIES = {"none": 40, "bad_call_id": 300, "eos_after_think": 300, "eos_in_think": 300, "unknown": 300}
 # A quote inside a JSON string is escaped, so this matches keys only.
 _FOREIGN_ID = re.compile(rb'call_id"\s*:\s*"(?!functions\.[^":]+:\d+")')
@@ -49,7 +49,7 @@ class AttemptKind(msgspec.Struct, frozen=True, kw_only=True):
     foreign_ids: bool | None = None
     """Whether the history held a call id that is not in Kimi K2's form. None where it was not read."""
     ids_name_functions: bool = True
-    """False where the model is not known to be one whose call ids name the function. Its ids are no suspects."""
+    """Whether the model is known to name the function in its call ids. Only then can ids cause a failure."""
     fate: Fate = "delivered"
     suspicions: str = ""
     """Their names, separated by blanks."""
@@ -92,6 +92,11 @@ class RunTally(RunFacts, kw_only=True):
     @property
     def agents(self) -> Count:
         return Count(self.agents_lost, self.agents_lost + self.agents_completed)
+
+    @property
+    def load_reached(self) -> float:
+        """The most requests at once, by the server's count or else by the client's."""
+        return (self.server_load.peak_running if self.server_load else 0) or self.peak_requests or 0
 
     def share(self, counted: Callable[[AttemptKind], bool]) -> Count:
         """Among the first attempts that were answered, and those that are counted for being refused."""
@@ -171,7 +176,7 @@ class RunReading:
 
     def _add(self, judged: JudgedAttempt) -> None:
         attempt, kind, tally = judged.attempt, self._kind(judged), self.tally
-        kind = self._kinds.setdefault(kind, kind)  # Many agents share one object.
+        kind = self._kinds.setdefault(kind, kind)  # Equal kinds share one object, which saves memory.
         tally.kinds[kind] += 1
         self.by_agent[attempt.agent].kinds[kind] += 1
         self.outcomes.add(judged)

@@ -6,6 +6,8 @@ from math import ceil, log10
 from analysis.comparison import Comparison, Contrast, Rate
 from swarm.record import Table
 
+Row = list[str | int | float]
+
 
 def percent(share: float) -> str:
     return "<0.01%" if 1e-11 < share < 0.0001 else f"{_digits(100 * share)}%"
@@ -28,11 +30,15 @@ def decision(contrast: Contrast) -> str:
 
 
 def rate_range(rate: Rate) -> str:
-    return f"{percent(rate.interval[0])} to {percent(rate.interval[1])}"
+    return " to ".join(map(percent, rate.interval))
+
+
+def points_range(contrast: Contrast) -> str:
+    return " to ".join(map(points, contrast.interval))
 
 
 def rates_table(title: str, comparison: Comparison) -> Table:
-    rows: list[list[str | int | float]] = [
+    rows: list[Row] = [
         [rate.arm, percent(rate.rate), rate_range(rate), rate.failures, rate.requests, rate.runs]
         for rate in comparison.rates
     ]
@@ -48,7 +54,7 @@ def contrast_tables(comparison: Comparison) -> list[Table]:
         ("Interactions: how much one level adds to the other's effect", "Effect", comparison.interactions),
     ]
     columns = ["Points", f"{level(comparison)} interval", "p", "Holm p", "Verdict"]
-    return [Table(title, [first, *columns], _rows(found)) for title, first, found in families if found]
+    return [Table(title, [first, *columns], list(map(_row, found))) for title, first, found in families if found]
 
 
 def ratio_cells(contrast: Contrast) -> list[str]:
@@ -80,18 +86,9 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _rows(contrasts: Sequence[Contrast]) -> list[list[str | int | float]]:
-    return [
-        [
-            contrast.arm,
-            points(contrast.difference),
-            f"{points(contrast.interval[0])} to {points(contrast.interval[1])}",
-            p_value(contrast.p) if contrast.tested else "-",
-            p_value(contrast.p_adjusted) if contrast.tested else "-",
-            decision(contrast),
-        ]
-        for contrast in contrasts
-    ]
+def _row(contrast: Contrast) -> Row:
+    p_values = [p_value(p) if contrast.tested else "-" for p in (contrast.p, contrast.p_adjusted)]
+    return [contrast.arm, points(contrast.difference), points_range(contrast), *p_values, decision(contrast)]
 
 
 def _digits(value: float) -> str:

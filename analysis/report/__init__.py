@@ -2,9 +2,9 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from jinja2 import Environment
@@ -20,8 +20,7 @@ from swarm.formats.tokenizer import Decoder
 from swarm.record.private import private_folder, write_private
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     findings: Findings
     files: list[Path]
 
@@ -39,7 +38,7 @@ def write_report(
     out = out or (path if path.is_dir() else Path(f"{path.stem}-report"))
     private_folder(private_folder(out) / "plots", ["*.png"])
     for name in DESCRIPTIONS:
-        (out / "plots" / f"{name}.png").unlink(missing_ok=True)  # It would be an earlier report's.
+        (out / "plots" / f"{name}.png").unlink(missing_ok=True)  # An earlier report may have had more plots.
     texts: dict[Path, str | bytes] = {
         out / "findings.md": issue_markdown(findings),
         out / "findings.html": _html_page(findings, images),

@@ -11,6 +11,7 @@ from analysis.provenance import USUAL_ADDRESS
 from analysis.report.advice import Advice
 from analysis.report.findings import ArmSummary, Fault, Findings, ReplayFindings
 from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, Example
+from analysis.wording import Row
 from swarm.diagnose import CAUSE_MEANINGS, SUSPICION_MEANINGS, SYMPTOM_MEANINGS, Cause, Symptom
 from swarm.record import SCRIPTED_NOTICE, Table
 from swarm.render import markdown as markup
@@ -39,8 +40,6 @@ _TERMS = {
 }
 _MEANINGS: dict[Any, str] = {**SYMPTOM_MEANINGS, **CAUSE_MEANINGS, **SUSPICION_MEANINGS}
 
-Row = list[str | int | float]
-
 
 def issue_markdown(findings: Findings) -> str:
     """Without images, which would not survive pasting, and with tables cut to fit an issue."""
@@ -63,8 +62,10 @@ class Document:
             *_advice(findings.advice),
             *(_second_fault(findings.second_fault) if findings.second_fault else ()),
             *self._evidence(),
-            *self._list("Ruled out", findings.ruled_out or ["Nothing."]),
-            *self._list("Not tested", findings.not_tested),
+            "## Ruled out",
+            bullets(findings.ruled_out or ["Nothing."]),
+            "## Not tested" if findings.not_tested else "",
+            bullets(findings.not_tested),
             "## To repeat it",
             fenced(findings.command, "sh"),
         ]
@@ -138,11 +139,6 @@ class Document:
         if deciding and comparison.contrasts:
             yield self._plot("effects")
             yield wording.method(comparison)
-
-    def _list(self, heading: str, lines: list[str]) -> Iterator[str]:
-        if lines:
-            yield f"## {heading}"
-            yield bullets(lines)
 
     def _table(self, table: Table) -> str:
         """A table may be quoted alone, so each says that the model was scripted."""

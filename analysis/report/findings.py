@@ -1,7 +1,7 @@
 """Everything that a report says, as data. findings.json is this, and the other files are drawn from it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -160,11 +160,8 @@ def _replay(result: ReplayResult) -> ReplayFindings:
 def _summaries(study: Study) -> Iterator[ArmSummary]:
     arms, checks = {arm.name: arm for arm in study.design.arms}, study.checks()
     for name, runs in study.runs_by_arm().items():
-        sent = count_by(runs, lambda kind: None if kind.fate == "abandoned" else (kind.symptom, kind.cause))
-        fates = count_by(runs, lambda kind: (kind.symptom, kind.cause, kind.fate))
         suspected = count_by(runs, lambda kind: kind.suspicions).elements()
         loads = [run.server_load for run in runs if run.server_load]
-        chances = [run.stop_chance for run in runs if run.stop_chance is not None]
         before, after = checks.get(study.design.baseline.name), checks.get(name)
         request_changed, prompt_changed = after.changes_from(before) if before and after else (None, None)
         yield ArmSummary(
@@ -172,18 +169,29 @@ def _summaries(study: Study) -> Iterator[ArmSummary]:
             levels=arms[name].levels,
             model=arms[name].model,
             engine_versions=engine_versions(runs),
-            diagnoses=[Diagnosis(*key, sent[key], fates[*key, "cured"], fates[*key, "hidden"]) for key in sorted(sent)],
+            diagnoses=_diagnoses(runs),
             suspicions=Counter(name for names in suspected for name in names.split()),
             request_changed=request_changed,
             prompt_changed=prompt_changed,
             peak_in_flight=max(run.peak_requests or 0 for run in runs) or None,
-            mean_running=fmean(load.mean_running for load in loads) if loads else None,
+            mean_running=_mean(load.mean_running for load in loads),
             peak_running=max((load.peak_running for load in loads), default=None),
             peak_waiting=max((load.peak_waiting for load in loads), default=None),
             tokens_per_step=_per_step([run.generated_tokens for run in runs], runs),
             seconds_per_step=_per_step([run.agent_seconds for run in runs], runs),
-            stop_chance=fmean(chances) if chances else None,
+            stop_chance=_mean(run.stop_chance for run in runs),
         )
+
+
+def _diagnoses(runs: list[RunTally]) -> list[Diagnosis]:
+    sent = count_by(runs, lambda kind: None if kind.fate == "abandoned" else (kind.symptom, kind.cause))
+    fates = count_by(runs, lambda kind: (kind.symptom, kind.cause, kind.fate))
+    return [Diagnosis(*key, sent[key], fates[*key, "cured"], fates[*key, "hidden"]) for key in sorted(sent)]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def _per_step(amounts: list[float | None], runs: list[RunTally]) -> float | None:

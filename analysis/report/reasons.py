@@ -1,11 +1,13 @@
 """A conclusion in sentences: why it holds, what it rules out, and what was never tried."""
 
+from collections.abc import Iterator
+
 from analysis.comparison import Comparison
 from analysis.design import deciding_questions
 from analysis.study import Study
 from analysis.tally import OUTCOMES, THINK_ONLY_STOPS, TRUNCATED
 from analysis.verdict import MECHANISMS, Conclusion, Effect, Mechanism
-from analysis.wording import level, listed, p_value, percent, points, rate_range
+from analysis.wording import level, listed, p_value, percent, points, points_range, rate_range
 from swarm.diagnose import CAUSES, Party
 from swarm.render import outcomes
 from swarm.stats.rates import total
@@ -97,22 +99,26 @@ def ruled_out(conclusion: Conclusion, study: Study) -> list[str]:
 
 
 def not_tested(study: Study, outcome: str) -> list[str]:
-    checks, answered = study.checks(), study.deciding_contrasts(outcome)
-    questions = deciding_questions(study.design, checks)
+    questions, answered = deciding_questions(study.design, study.checks()), study.deciding_contrasts(outcome)
     differing = {arm for arm, contrast in answered.items() if contrast.verdict == "differs"}
     lines = [f"{inline_code(q.arm)}: {q.not_tested}." for q in questions if q.not_tested and q.arm not in differing]
     if waiting := [question.arm for question in questions if question.arm not in answered and not question.not_tested]:
         lines.append(f"{_names(waiting)}: no block holds answers for all the arms that are needed.")
-    unchecked = [arm.name for arm in study.design.arms if not (arm.name in checks and checks[arm.name].prompt_digest)]
-    if study.experiment and unchecked:
-        lines.append(f"Whether the prompt changed, for {_names(unchecked)}: there is no record of its tokens.")
-    if not study.experiment:
+    if study.experiment:
+        lines += _left_open_by_design(study)
+    else:
         lines.append("Any setting: this is a record of what happened, and `swarm experiment` is what varies settings.")
-    elif fixed := [factor for factor in _USUAL_FACTORS if factor not in study.design.factors()]:
-        lines.append(f"Factors that were not varied: {_names(fixed)}.")
     if all(arm.scripted for arm in study.design.arms):
         lines.append("Real weights on a GPU. The server was real, but what the model wrote followed a script.")
     return lines
+
+
+def _left_open_by_design(study: Study) -> Iterator[str]:
+    checked = {arm for arm, check in study.checks().items() if check.prompt_digest}
+    if unchecked := [arm.name for arm in study.design.arms if arm.name not in checked]:
+        yield f"Whether the prompt changed, for {_names(unchecked)}: there is no record of its tokens."
+    if fixed := [factor for factor in _USUAL_FACTORS if factor not in study.design.factors()]:
+        yield f"Factors that were not varied: {_names(fixed)}."
 
 
 def _how(mechanism: Mechanism) -> str:
@@ -131,7 +137,7 @@ def _nothing(study: Study, primary: Comparison) -> str:
 
 
 def _size(study: Study, conclusion: Conclusion) -> str:
-    """Of the baseline if it failed in this way, and else of the arm that did so most."""
+    """The rate of the baseline if it failed in this way, and else that of the arm which did so most."""
     comparison, label = study.comparisons[conclusion.outcome], OUTCOMES[conclusion.outcome].label
     by_arm, first = study.runs_by_arm(), comparison.rates[0]
     failures = {arm: total([run.share(conclusion.covers) for run in runs]).failures for arm, runs in by_arm.items()}
@@ -173,11 +179,9 @@ def _history(conclusion: Conclusion) -> str:
 
 def _effect(effect: Effect) -> str:
     contrast = effect.contrast
-    low, high = contrast.interval
     text = (
         f"{inline_code(contrast.arm)} changed the rate by {points(contrast.difference)} points against "
-        f"{inline_code(contrast.baseline)} (interval {points(low)} to {points(high)}, "
-        f"Holm p {p_value(contrast.p_adjusted)})."
+        f"{inline_code(contrast.baseline)} (interval {points_range(contrast)}, Holm p {p_value(contrast.p_adjusted)})."
     )
     if effect.halves and not effect.better.rate:
         text += f" No first attempt failed this way in {inline_code(effect.better.label)}."

@@ -92,10 +92,7 @@ def build_arms(
     workload: Workload | None,
 ) -> tuple[PlannedArm, ...]:
     """The arms, the baseline first. Paths in their settings are relative to `folder`."""
-    _check_keys(baseline, "[baseline]")
-    _check_keys(factors, "[factors]")
-    if engines and "engine" not in baseline | factors:
-        raise UsageError(f'no arm uses an engine of this plan. Add engine = "{next(iter(engines))}" to [baseline].')
+    _check_tables(baseline, factors, engines)
     companions: dict[tuple[str, str], dict[str, Any]] = {}
     levels = {name: _levels(name, _unpacked(name, listed, companions), baseline) for name, listed in factors.items()}
     first = {name: found[0] for name, found in levels.items()}
@@ -123,6 +120,13 @@ def label(level: Any) -> str:
     if level.strip().lower().startswith(("http://", "https://")):
         return UrlEngine(url=level).label
     return " ".join(level.split()) or "none"
+
+
+def _check_tables(baseline: dict[str, Any], factors: dict[str, Any], engines: Mapping[str, EngineSpec]) -> None:
+    _check_keys(baseline, "[baseline]")
+    _check_keys(factors, "[factors]")
+    if engines and "engine" not in baseline | factors:
+        raise UsageError(f'no arm uses an engine of this plan. Add engine = "{next(iter(engines))}" to [baseline].')
 
 
 def _check_keys(table: dict[str, Any], where: str) -> None:

@@ -23,11 +23,6 @@ _MODELS = ("tokenizer", "weights")
 _PROGRAMS = ("executable", "client")
 
 
-def read_engines(tables: Mapping[str, dict[str, Any]], folder: Path) -> dict[str, EngineSpec]:
-    """Read each `[engines.NAME]`. Paths in them are relative to `folder`."""
-    return {name: _read(table, f"[engines.{name}]", folder) for name, table in tables.items()}
-
-
 def find_engine(text: str, engines: Mapping[str, EngineSpec], folder: Path) -> EngineSpec:
     """An engine of the plan by its name, or whatever `--engine` takes."""
     if text in engines:
@@ -53,8 +48,9 @@ def _path(key: str, text: str, folder: Path) -> str:
     return text if key in _MODELS and is_model_id(text) and not path.parent.exists() else str(path)
 
 
-def _read(table: dict[str, Any], where: str, folder: Path) -> EngineSpec:
-    kind = str(table.get("kind", ""))
+def read_engine(name: str, table: dict[str, Any], folder: Path) -> EngineSpec:
+    """Read one `[engines.NAME]`. Paths in it are relative to `folder`."""
+    kind, where = str(table.get("kind", "")), f"[engines.{name}]"
     if kind not in _KINDS:
         raise UsageError(f"{where} needs a `kind`. {suggest(kind, _KINDS)}")
     fields = with_paths(table, folder)

@@ -16,7 +16,7 @@ from msgspec import Meta
 
 from analysis.design import DEFAULT_ALPHA, DEFAULT_MARGIN, Design
 from experiments.plans.arms import SETTINGS, PlannedArm, build_arms
-from experiments.plans.engines import read_engines
+from experiments.plans.engines import read_engine
 from experiments.plans.workload import Workload
 from swarm.errors import SwarmError, UsageError
 from swarm.flags import as_flags
@@ -112,7 +112,7 @@ def load_plan(source: str, overrides: Overrides | None = None) -> Plan:
     if file.stop_chance and file.early_stop:
         raise UsageError(f"{source}: the test of `stop_chance` needs all its blocks, so leave out `early_stop`.")
     try:
-        engines = read_engines(file.engines, path.parent)
+        engines = {name: read_engine(name, table, path.parent) for name, table in file.engines.items()}
         workload = Workload(path.parent / Path(file.traffic).expanduser()) if file.traffic else None
         arms = build_arms(_baseline(file, overrides), file.factors, file.design, engines, path.parent, workload)
     except UsageError as error:
@@ -167,7 +167,7 @@ def _flags(overrides: Overrides) -> list[str]:
 
 
 def _secrets(text: str) -> Iterator[str]:
-    # The address at the end stands for the key in the environment, which a comment may quote.
+    # Any endpoint also holds OPENAI_API_KEY, which a comment may quote, so there is always one.
     for url in [*re.findall(r"(?i)https?://[^\s\"']+", text), "http://localhost"]:
         with suppress(UsageError):
             yield from Endpoint(url).secrets

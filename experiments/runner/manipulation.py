@@ -53,7 +53,7 @@ async def check_arm(name: str, settings: RunSettings, target: Target) -> Check:
 
 
 async def check_traffic(name: str, requests: Sequence[RawRequest], target: Target) -> Check:
-    """The same on recorded requests. The model's name is no part of what an arm does to them."""
+    """Send recorded requests in place of the fixed history. Another model's name does not count as a change."""
     async with Client(target.endpoint) as client:
         source, _ = await identify(client)
         prompts = [(await _ask_for_prompt(client, source, request)).prompt_token_ids for request in requests]
@@ -62,7 +62,7 @@ async def check_traffic(name: str, requests: Sequence[RawRequest], target: Targe
     return Check(name, _digest(sent), prompt_digest)
 
 
-def telling_requests(plan: Plan) -> list[RecordedRequest]:
+def requests_to_check(plan: Plan) -> list[RecordedRequest]:
     """The first request of the traffic, and for each arm the first that it sends differently from the baseline."""
     found = {each.number: each for each in islice(recorded_requests(plan), 1)}
     arms = [arm.traffic for arm in plan.arms if arm.traffic]

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from analysis.experiment_folder import ExperimentFolder, FinishedRun, InfrastructureFailure, Manifest, write_experiment
 from analysis.sources import EarlyStop
 from experiments.plans.plan import Plan
-from experiments.runner.manipulation import telling_requests
+from experiments.runner.manipulation import requests_to_check
 from experiments.runner.pool import EnginePool, EngineSlots, forecast_gpu_hours, schedule_on
 from experiments.runner.preparation import is_finished, prepare, provision
 from experiments.runner.schedule import Trial, recorded_requests
@@ -36,7 +36,7 @@ class Listener:
         """A line of news."""
 
     def opened(self, folder: ExperimentFolder) -> None:
-        """The folder is ours. It holds what an earlier command finished, and stays up to date."""
+        """The folder is locked. It holds what an earlier command finished, and stays up to date."""
 
     def started(self, trial: Trial) -> None:
         """A run begins."""
@@ -78,7 +78,7 @@ def _manifest(plan: Plan) -> Manifest:
 class Experiment:
     def __init__(self, plan: Plan, folder: ExperimentFolder, pool: EnginePool, listener: Listener) -> None:
         self._plan, self.folder, self._pool, self._listener = plan, folder, pool, listener
-        self._owes_forecast, self._telling = bool(pool.slots.gpus), telling_requests(plan)
+        self._owes_forecast, self._to_check = bool(pool.slots.gpus), requests_to_check(plan)
         self.set_aside: dict[str, str] = {}
         """The arms that could not be finished, each with the reason."""
 
@@ -91,7 +91,7 @@ class Experiment:
                 if self._is_pointless():
                     return
             looked_at += len(group)
-            # Look only when whole groups are done and no later run is, as is not so early in a resume.
+            # Look only at whole groups. Early in a resume, the folder holds runs of later groups too.
             if len(folder.runs) == looked_at and not self.set_aside and (stop := early_stop.check()):
                 self.folder.record(stop)
                 return
@@ -119,7 +119,7 @@ class Experiment:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.folder.path)) from None
                 crash = _crash_of(engine)
                 failure = self._note(trial, crash or error)
-            # A start is dear, so an engine that is alive gets one only before the last try, in case it hangs.
+            # A start is slow, so an engine that is alive is restarted only before the last try, in case it hangs.
             if crash or tries_left == 1:
                 self._pool.stop(trial.arm.server)
             if tries_left and not engine.process:
@@ -129,7 +129,7 @@ class Experiment:
     def _try(self, trial: Trial, engine: Engine) -> None:
         self._listener.started(trial)
         if trial.arm.name not in self.folder.checks:
-            self.folder.record(eventloop.run(check_trial(trial, engine, self._telling)))
+            self.folder.record(eventloop.run(check_trial(trial, engine, self._to_check)))
         name = self.folder.new_run_folder(trial.block, trial.arm.name)
         run, summary = eventloop.run(run_trial(trial, engine, self.folder.path, name, self._listener.attempted))
         if self._plan.file.stop_chance:

@@ -43,10 +43,10 @@ _MOST_LOST = 0.1
 """Recorded requests are not retried, so a run of them is spoilt once this share is lost on the way."""
 
 
-async def check_trial(trial: Trial, engine: Engine, telling: Sequence[RecordedRequest]) -> Check:
+async def check_trial(trial: Trial, engine: Engine, recorded: Sequence[RecordedRequest]) -> Check:
     async with _target(trial, engine) as target:
         if traffic := trial.arm.traffic:
-            requests = [traffic.request(each, target.model) for each in telling]
+            requests = [traffic.request(each, target.model) for each in recorded]
             return await check_traffic(trial.arm.name, requests, target)
         return await check_arm(trial.arm.name, trial.arm.settings, target)
 
@@ -128,7 +128,7 @@ def read_gauges(text: bytes) -> tuple[float, float] | None:
 
 @contextlib.asynccontextmanager
 async def _sampling(endpoint: Endpoint) -> AsyncIterator[list[tuple[float, float]]]:
-    """Read the server's gauges for as long as the block runs."""
+    """Read the server's gauges while the `with` block runs."""
     samples: list[tuple[float, float]] = []
     task = asyncio.create_task(_sample(endpoint, samples))
     try:

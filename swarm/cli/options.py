@@ -77,10 +77,12 @@ def take_run_settings(arguments: dict[str, Any]) -> RunSettings:
 
 
 def new_folder(kind: str) -> Path:
-    """An unused folder under runs/, named after the time."""
-    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{kind}"
-    candidates = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(folder for folder in candidates if not folder.exists())
+    return unused_path(f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{kind}")
+
+
+def unused_path(name: str, suffix: str = "") -> Path:
+    candidates = (Path(f"{name}{suffix}" if number == 1 else f"{name}-{number}{suffix}") for number in count(1))
+    return next(path for path in candidates if not path.exists())
 
 
 def _option(field: inspect.Field) -> Callable[[Command], Command]:

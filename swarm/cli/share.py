@@ -1,14 +1,13 @@
 """`swarm share`."""
 
 import time
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import click
 
 from swarm.cli.format_options import format_choice_options
-from swarm.cli.options import json_option
+from swarm.cli.options import json_option, unused_path
 from swarm.cli.summary_view import show_next_steps, show_notes
 from swarm.cli.terminal import print_json, show, show_table
 from swarm.errors import SwarmError, UsageError
@@ -64,7 +63,7 @@ Examples:
 @format_choice_options
 @json_option
 def command(path: Path, out: Path | None, failures: int, choice: FormatChoice, as_json: bool) -> None:
-    out = out or _new_file()
+    out = out or unused_path(f"swarm-bundle-{time.strftime('%Y%m%d-%H%M%S')}", ".zip")
     if out.suffix != ".zip":
         raise UsageError("--out must end in .zip, by which GitHub and `swarm isolate` know a bundle.")
     outcome = share(
@@ -94,12 +93,6 @@ def _why_none(outcome: SharingOutcome) -> str:
             "Record again with `swarm proxy --out DIR --keep failures`."
         )
     return f"There is no failure among the {outcome.whole.attempts:,} attempt(s)."
-
-
-def _new_file() -> Path:
-    name = f"swarm-bundle-{time.strftime('%Y%m%d-%H%M%S')}"
-    candidates = (Path(f"{name}.zip" if number == 1 else f"{name}-{number}.zip") for number in count(1))
-    return next(file for file in candidates if not file.exists())
 
 
 def _as_json(outcome: SharingOutcome, out: Path) -> dict[str, Any]:
