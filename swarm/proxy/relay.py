@@ -127,7 +127,7 @@ class Relay:
     async def _let_through(self, reader: ReplyReader, gate: Gate) -> None:
         splitter = EventSplitter()
         if self._gates:
-            self._stream.text += "".join(next(reversed(self._gates.values())).screen.text.passed).strip()
+            self._stream.text += next(reversed(self._gates.values())).screen.text.all_passed().strip()
         while not gate.is_over:
             try:
                 async with asyncio.timeout(None) as alarm:

@@ -17,12 +17,15 @@ from swarm.repairs.think_tags import SplitThinkTags, closing_tags, lone_closing_
 _REPAIRS_OF_STRAY_CALLS = frozenset({"text_calls", "rescue", "recover"})
 _SIGN = re.compile("[<\\[\\]{\u25c1]")
 _UNFINISHED_TAG = re.compile("[<\\[\u25c1][/|\\w:]{0,20}\\Z")
-_CALL_KEYS = ('"name"', '"tool_name"', '"function"', '"arguments"', '"parameters"', '"type"', '"id"')
+_CALL_KEYS = ('"name"', '"tool_name"', '"arguments"', '"parameters"')
+# Data begins with these too often to wait for each.
+_KEYS_OF_A_WHOLE_TEXT = (*_CALL_KEYS, '"function"', '"type"', '"id"')
 _OBJECT = re.compile(r'(?:\[\s*+)?\{\s*+(?P<key>"\w*+"?|\Z)')
 _NAME_IN_OBJECT = re.compile(r'"(?:tool_)?name"\s*+:\s*+"([^"]*+)"')
 _NAME_FIRST = re.compile(r"\s*+\[?\s*+(?:functions\.|call:)?(?P<name>[\w.-]*+)(?P<next>\s*+[({:<]|\s*+\Z)")
 _LONGEST_HEAD = 160
-_ALWAYS_LOOKED_AT = 400
+_RECENT = 300
+_SHORTEST_LOOKED_AT, _ALWAYS_LOOKED_AT = 10, 400
 
 _LOOP_CHECK_CHARACTERS = 1000
 # A model may repeat itself for a while and find its way again, and a grid of digits is no loop.
@@ -48,9 +51,19 @@ class Words:
             self.is_begun, self.next_look = self.is_begun or not taken.isspace(), 0
         return taken
 
+    def all_passed(self) -> str:
+        self.passed[:] = ["".join(self.passed)]
+        return self.passed[0]
+
+    def recent(self) -> str:
+        """As much of what has passed as tells whether a quote is open. Reading all of it each time would be costly."""
+        passed = self.all_passed()
+        earlier = passed[:-_RECENT].rstrip("`")
+        return ("```\n" if earlier.count("```") % 2 else "") + passed[len(earlier) :]
+
     def rest_of(self, whole: str) -> str:
         """What the client still lacks of the final words."""
-        passed = "".join(self.passed)
+        passed = self.all_passed()
         if not passed.strip():
             return whole.lstrip("\n") if passed else whole
         passed, whole = passed.lstrip(), whole.lstrip()
@@ -127,7 +140,10 @@ class Screen:
             return 0
         at = 0
         while (start := self._next_suspect(words, at, may_be_bare=may_be_bare)) is not None:
-            if not (cleared := self._cleared_length("".join(words.passed) + held[:start], held[start:])):
+            # Most are a `<` that the next token clears, and looking back over all the text would be costly.
+            if len(held) - start < _SHORTEST_LOOKED_AT:
+                return start
+            if not (cleared := self._cleared_length(words.recent() + held[:start], held[start:])):
                 if start == 0 and len(held) > _ALWAYS_LOOKED_AT:
                     words.next_look = len(held) * 9 // 8
                 return start
@@ -143,7 +159,8 @@ class Screen:
         if at == 0 and not words.is_begun and (first := _NAME_FIRST.match(held)) and first["name"] in tools:
             return 0
         for found in _OBJECT.finditer(held, at, len(held) if end is None else end):
-            if any(key.startswith(found["key"]) for key in _CALL_KEYS):
+            keys = _CALL_KEYS if words.is_begun or held[: found.start()].strip() else _KEYS_OF_A_WHOLE_TEXT
+            if any(key.startswith(found["key"]) for key in keys):
                 name = _NAME_IN_OBJECT.search(held, found.start(), found.start() + _LONGEST_HEAD)
                 is_early = len(held) - found.start() < _LONGEST_HEAD or found["key"] in ('"arguments"', '"parameters"')
                 if name[1] in tools if name else is_early:
@@ -163,7 +180,7 @@ class Screen:
         if not text.is_begun and (opening := opening_tag(self._flow, text.held)):
             text.held, self._closing_tag = text.held[opening[0] :], opening[1]
         elif closing_tags(self._flow.format).search(text.held):
-            passed = "".join(text.passed)
+            passed = text.all_passed()
             has_reasoning = self.reasoning.is_begun or bool(self.reasoning.held.strip())
             closing = lone_closing_tag(self._flow, passed + text.held, has_reasoning=has_reasoning)
             if not closing or closing.start() < len(passed):
@@ -189,9 +206,8 @@ class Screen:
         self._until_loop_check -= characters
         if self._until_loop_check > 0:
             return
-        self.reasoning.passed[:] = ["".join(self.reasoning.passed)]
         self._until_loop_check = _LOOP_CHECK_CHARACTERS
-        recent = self.reasoning.passed[0][-_LOOP_WINDOW:] + self.reasoning.held
+        recent = self.reasoning.all_passed()[-_LOOP_WINDOW:] + self.reasoning.held
         if (loop := endless_loop(recent, at_the_limit=True, answered=False)) and not self.text.is_begun:
             least = _LOOP_CHARACTERS if re.search(r"[^\W\d]{2}|^[!\s]+$", loop.unit) else _LOOP_CHARACTERS_OF_DATA
             self.loops = loop.repeats >= _LOOP_REPEATS and len(loop.unit) * loop.repeats >= least and self._may_stop()
