@@ -39,9 +39,9 @@ REPLAY_ARMS = {
     "reasoning_content": {"reasoning": "reasoning_content"},
     "thinkingKeep off": {"thinking_keep": "off"},
     "reasoning stripped": {"thinking_keep": "strip"},
-    "reasoning inline": {"reasoning": "inline"},
     "failed turn kept": {"failed_thinking": "keep"},
     "failed turn kept, inline": {"failed_thinking": "keep", "reasoning": "inline"},
+    "reasoning inline": {"reasoning": "inline"},
 }
 _FORMAT = FORMATS["qwen3"]
 _CLOSE = "</think>"
