@@ -32,7 +32,7 @@ _CURES = {
     "prevent": "`swarm proxy --prevent`",
     "end-guard": "`swarm fix end-guard`",
     "retry": "Retrying in the proxy",
-    "recover": "`swarm proxy --recover`",
+    "recover": "Continuing in the proxy",
     "cure": "`swarm proxy`",
 }
 _FAULTS = {
