@@ -22,7 +22,7 @@ QWEN_CODE = "@qwen-code/qwen-code@0.24.4"
 async def test_kimi_code_sees_no_stop_of_a_model_that_stops_at_random(lab, tmp_path):
     engine = lab(script=LabScript(behaviour="stops-at-random", rate=0.3, step_ms=0))
     async with serve_proxy(Endpoint(engine.url, None), ProxySettings(recover_tries=8)) as proxy:
-        options = "--client", "kimi-code", "--agents", 3, "--endpoint", proxy.url, "--out", tmp_path / "run"
+        options = "--client", "kimi-code@0.39.0", "--agents", 3, "--endpoint", proxy.url, "--out", tmp_path / "run"
         summary = await asyncio.to_thread(swarm_json, "run", *options)
     assert (set(summary["symptoms"]), summary["agents"]["completed"]) == ({"ok"}, 3)
     assert proxy.counters["replies_recovered"]
