@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true", help="leave out aiperf and guidellm")
     arguments = parser.parse_args()
-    others = [] if arguments.no_peers else list(peers.REQUIREMENTS)
+    others = [] if arguments.no_peers else ["aiperf", "guidellm"]
     server = PacedServer()
     parts = {
         "cpu": lambda: compare_cpu(server, others, arguments.repeats),
