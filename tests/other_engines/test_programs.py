@@ -86,7 +86,7 @@ async def test_a_check_and_the_proxy_prove_the_cause(name, weights, tmp_path):
     assert result["server"]["engine"] == backend_named(name).title
     assert result["checks"][0]["cause"] == "eos_after_think"
     assert "transport" not in {line["cause"] for line in result["checks"] if line["name"] != "schema"}
-    (judged,) = judge_recording(open_run(tmp_path / "recording"))
+    (judged,) = (each for each in judge_recording(open_run(tmp_path / "recording")) if not each.attempt.asked_by)
     assert (judged.verdict.cause, judged.attempt.replayed) == ("eos_after_think", True)
 
 
