@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
-from swarm.diagnose.vocabulary import CAUSES, Cause, Remedy
+from swarm.diagnose.vocabulary import CAUSES, RECORD_COMMAND, Cause, Remedy
 
 _USUAL_ADDRESS = "http://localhost:8000"
 
@@ -48,7 +48,10 @@ class Deployment:
 def remedy_for(cause: Cause, deployment: Deployment) -> Remedy:
     """The proxy first, where it helps and is not there yet, and then the fix at the root."""
     facts = CAUSES[cause]
-    general = facts.fix if deployment.proxy_cures else facts.remedy
+    general = facts.remedy
+    if deployment.proxy_cures:
+        # Recording starts a proxy too, and one is there already.
+        general = Remedy(facts.fix.text, tuple(each for each in facts.fix.commands if each != RECORD_COMMAND))
     specific = _FOR_AN_ENGINE.get(cause, {}).get(deployment.engine or "")
     return filled_in(general + specific if specific else general, deployment)
 

@@ -57,3 +57,10 @@ def test_the_proxy_comes_first_unless_it_is_already_curing():
 )
 def test_blame(cause, cured_by, cleared, party):
     assert blame(cause, cured_by, prompt_cleared=cleared) is party
+
+
+def test_no_remedy_starts_a_second_proxy():
+    behind_a_proxy = Deployment(proxy_cures=True, record="recording")
+    assert not [each for cause in CAUSES for each in remedy_for(cause, behind_a_proxy).commands if "proxy" in each]
+    assert [each.split()[1] for each in remedy_for("unknown", behind_a_proxy).commands] == ["isolate"]
+    assert "--out recording" in remedy_for("unknown", Deployment()).commands[-1]
