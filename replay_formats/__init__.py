@@ -1,57 +1,29 @@
 """Pure functions between a typed conversation and a request body. See docs/reference/clients.md."""
 
-from replay_formats.bodies import BodyError, Request, build_body, read_body
-from replay_formats.conversation import (
-    AssistantTurn,
-    Conversation,
-    Message,
-    OpaqueItem,
-    ReasoningField,
-    SystemMessage,
-    ToolCall,
-    ToolResult,
-    UserMessage,
-)
-from replay_formats.failed_turns import without_failed_turns
-from replay_formats.form import BodyForm
-from replay_formats.profiles import PROFILES, Profile, Ramp, Retry
-from replay_formats.settings import (
-    Api,
-    FailedThinking,
-    Ids,
-    Provider,
-    Reasoning,
-    ReplayFormat,
-    RequestOptions,
-    ThinkingKeep,
-)
-
-__all__ = [
-    "PROFILES",
-    "Api",
-    "AssistantTurn",
-    "BodyError",
-    "BodyForm",
-    "Conversation",
-    "FailedThinking",
-    "Ids",
-    "Message",
-    "OpaqueItem",
-    "Profile",
-    "Provider",
-    "Ramp",
-    "Reasoning",
-    "ReasoningField",
-    "ReplayFormat",
-    "Request",
-    "RequestOptions",
-    "Retry",
-    "SystemMessage",
-    "ThinkingKeep",
-    "ToolCall",
-    "ToolResult",
-    "UserMessage",
-    "build_body",
-    "read_body",
-    "without_failed_turns",
-]
+from replay_formats.bodies import BodyError as BodyError
+from replay_formats.bodies import Request as Request
+from replay_formats.bodies import build_body as build_body
+from replay_formats.bodies import read_body as read_body
+from replay_formats.conversation import AssistantTurn as AssistantTurn
+from replay_formats.conversation import Conversation as Conversation
+from replay_formats.conversation import Message as Message
+from replay_formats.conversation import OpaqueItem as OpaqueItem
+from replay_formats.conversation import ReasoningField as ReasoningField
+from replay_formats.conversation import SystemMessage as SystemMessage
+from replay_formats.conversation import ToolCall as ToolCall
+from replay_formats.conversation import ToolResult as ToolResult
+from replay_formats.conversation import UserMessage as UserMessage
+from replay_formats.failed_turns import without_failed_turns as without_failed_turns
+from replay_formats.form import BodyForm as BodyForm
+from replay_formats.profiles import PROFILES as PROFILES
+from replay_formats.profiles import Profile as Profile
+from replay_formats.profiles import Ramp as Ramp
+from replay_formats.profiles import Retry as Retry
+from replay_formats.settings import Api as Api
+from replay_formats.settings import FailedThinking as FailedThinking
+from replay_formats.settings import Ids as Ids
+from replay_formats.settings import Provider as Provider
+from replay_formats.settings import Reasoning as Reasoning
+from replay_formats.settings import ReplayFormat as ReplayFormat
+from replay_formats.settings import RequestOptions as RequestOptions
+from replay_formats.settings import ThinkingKeep as ThinkingKeep

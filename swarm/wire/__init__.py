@@ -3,21 +3,13 @@
 `Client` is in `swarm.wire.client`, so that reading records does not load the HTTP library.
 """
 
-from swarm.wire.assembly import assemble, read_terms
-from swarm.wire.endpoint import Endpoint
-from swarm.wire.exchange import Api, Exchange
-from swarm.wire.reply import ReceivedCall, Reply, Usage, parse_arguments
-from swarm.wire.terms import RequestTerms
-
-__all__ = [
-    "Api",
-    "Endpoint",
-    "Exchange",
-    "ReceivedCall",
-    "Reply",
-    "RequestTerms",
-    "Usage",
-    "assemble",
-    "parse_arguments",
-    "read_terms",
-]
+from swarm.wire.assembly import assemble as assemble
+from swarm.wire.assembly import read_terms as read_terms
+from swarm.wire.endpoint import Endpoint as Endpoint
+from swarm.wire.exchange import Api as Api
+from swarm.wire.exchange import Exchange as Exchange
+from swarm.wire.reply import ReceivedCall as ReceivedCall
+from swarm.wire.reply import Reply as Reply
+from swarm.wire.reply import Usage as Usage
+from swarm.wire.reply import parse_arguments as parse_arguments
+from swarm.wire.terms import RequestTerms as RequestTerms
