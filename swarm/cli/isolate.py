@@ -121,10 +121,7 @@ def command(
     source = open_source(path, decoder, secrets, api)
     with _target(own_server, lab, settings, source) as target, _watching() as on_reply:
         tell(f"Replaying against {target.endpoint}. {_announce_cost(settings)}")
-        job = Job(
-            source=source, target=target, out=out, settings=settings, decoder=decoder, tell=tell, on_reply=on_reply
-        )
-        result, example = eventloop.run(isolate(job))
+        result, example = eventloop.run(isolate(Job(source, target, out, settings, decoder, tell, on_reply)))
     if as_json:
         print_json(result.as_json() | {"folder": out})
         if example:
@@ -138,10 +135,9 @@ def _target(own_server: Target | None, lab: LabOptions, settings: IsolateSetting
     if own_server:
         yield own_server
         return
-    model = {"tokenizer": settings.tokenizer, "format": settings.format, "chat_template": settings.chat_template}
     detected = None if settings.format or settings.chat_template else detect_format(source.model)
     dialect = settings.dialect or (detected.name if detected else None)
-    with running_lab(lab, None, port=0, dialect=dialect, **model) as engine:
+    with running_lab(lab, None, port=0, **settings.format_fields() | {"dialect": dialect}) as engine:
         yield Target(Endpoint(engine.url, None), engine.model, engine.check, msgspec.to_builtins(engine.spec))
 
 

@@ -37,7 +37,7 @@ class RawReader:
         # A step of several tokens can run past a stop string. Only the text ends where the server stopped.
         if attempt.generated is None or isinstance(raw.stop_reason, str):
             was_stopped = isinstance(raw.stop_reason, str) or raw.stop_reason in self.stop_token_ids
-            attempt.generated = raw.text + self.format.end_tokens[0] * (raw.ended_normally and not was_stopped)
+            attempt.generated = raw.text + (self.format.end_tokens[0] if raw.ended_normally and not was_stopped else "")
         attempt.unparsed = "thinking" if self.thinks else "text"
         read_unparsed(attempt, self.format)
         return JudgedAttempt(attempt, judge_attempt(attempt, self.format))

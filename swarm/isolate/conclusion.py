@@ -40,10 +40,8 @@ def refused(refusal: Refusal, deployment: Deployment) -> Conclusion:
     verdict = refusal.example.verdict
     cause: Cause = "history_refused" if refusal.is_in_history else verdict.cause
     explanation = f"The server refuses {inline_code(refusal.place)}. {refusal.finding} {verdict.evidence}"
-    conclusion = _conclusion(
-        FailureKind(verdict.symptom, cause), blame(cause), explanation, remedy_for(cause, deployment)
-    )
-    return replace(conclusion, refused=refusal.place)
+    failure, remedy = FailureKind(verdict.symptom, cause), remedy_for(cause, deployment)
+    return replace(_conclusion(failure, blame(cause), explanation, remedy), refused=refusal.place)
 
 
 def conclude(failure: FailureKind, cure: Variant | None, search: SearchOutcome, deployment: Deployment) -> Conclusion:

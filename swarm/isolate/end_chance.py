@@ -39,7 +39,7 @@ class EndChance(msgspec.Struct, frozen=True):
 
 @dataclass
 class EndChanceMeter:
-    """All prompts are measured in one way, so that they can be compared: with the failing thinking, if it can be."""
+    """All prompts are measured alike: continued with the failing reply's thinking, or else with fresh thinking."""
 
     selection: VariantSelection
     failed: JudgedAttempt
@@ -51,10 +51,8 @@ class EndChanceMeter:
     @classmethod
     def of(cls, selection: VariantSelection, failure: FailureKind) -> "EndChanceMeter | None":
         """None for a model that does not think."""
-        format, thinkers = (
-            selection.format,
-            [each for each in selection.replies if each.attempt.reply.reasoning.strip()],
-        )
+        format = selection.format
+        thinkers = [each for each in selection.replies if each.attempt.reply.reasoning.strip()]
         failed = max(thinkers, key=lambda sample: failure_of(sample) == failure, default=None)
         return cls(selection, failed, format, format.thinking) if failed and format and format.thinking else None
 

@@ -56,7 +56,7 @@ class IsolateSettings(SessionSettings, frozen=True, kw_only=True):
     """Of the order of the replays."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Job:
     source: Source
     target: Target
@@ -150,18 +150,12 @@ class _Isolator:
         await search.survey(test.variant if test else None)
         self._cost.replays = trials.spent
         trials.budget = trials.spent + self._settings.cure_budget
-        cure, pairs = _VARIANTS[test.variant] if test else None, list[Variant]()
+        pairs = [] if test else self._pairs(baseline, selection, outcome.undecided)
         if test is None:
-            pairs = self._pairs(baseline, selection, outcome.undecided)
             search.candidates = [Candidate(pair.arm(baseline), pair.odds) for pair in pairs]
             test = await search.find_cure(self._tell)
-            cure = next((pair for pair in pairs if test and pair.name == test.variant), None)
-        self._cure = cure
-        rows = self._rows(selection, pairs)
-        arms = {arm.name: arm for arm in (baseline, *(each.arm for each in selection.candidates))}
-        for row in rows:
-            row.end_chance = await meter.read(arms[row.name]) if meter and row.replies and row.name in arms else None
-            row.status = "cures" if cure and row.name == cure.name else row.status
+        self._cure = cure = (_VARIANTS | {pair.name: pair for pair in pairs})[test.variant] if test else None
+        rows = await self._rows(selection, pairs, meter)
         failure = self._explained_failure(cure)
         result = self._result(conclude(failure, cure, outcome, self._deployment), rows)
         if failure != self._trials.commonest_failure(BASELINE):
@@ -178,7 +172,7 @@ class _Isolator:
         return result
 
     def _pairs(self, baseline: ReplayArm, selection: VariantSelection, undecided: list[str]) -> list[Variant]:
-        """Only variants that were seen to be too little alone are paired."""
+        """Only variants that still failed when tried alone are paired."""
         names = [candidate.arm.name for candidate in selection.candidates if candidate.prior]
         spent = [_VARIANTS[name] for name in names if self._trials.tally(name).failures and name not in undecided]
         alone = [variant.apply(baseline.request) for variant in spent]
@@ -195,7 +189,9 @@ class _Isolator:
         longest = max(filter(None, outputs), key=len, default=None)
         return self._session.examiner.format or detect_format(self._session.model, longest)
 
-    def _rows(self, selection: VariantSelection, pairs: list[Variant]) -> list[VariantResult]:
+    async def _rows(
+        self, selection: VariantSelection, pairs: list[Variant], meter: EndChanceMeter | None
+    ) -> list[VariantResult]:
         row, is_loaded = partial(VariantResult.of, self._trials), selection.baseline.loaded
         rows = [row(BASELINE, "no change, under load" if is_loaded else "no change")]
         if self._trials.tally(PLACEBO).replies:
@@ -205,7 +201,12 @@ class _Isolator:
                 rows.append(row(UNDER_LOAD, "background load", None if self._settings.load else "--load is 0"))
             else:
                 rows.append(row(variant.name, variant.change, selection.not_tested.get(variant.name)))
-        return rows + [row(pair.name, pair.change) for pair in pairs if self._trials.tally(pair.name).replies]
+        rows += [row(pair.name, pair.change) for pair in pairs if self._trials.tally(pair.name).replies]
+        arms = {arm.name: arm for arm in (selection.baseline, *(each.arm for each in selection.candidates))}
+        for one in rows:
+            one.end_chance = await meter.read(arms[one.name]) if meter and one.replies and one.name in arms else None
+            one.status = "cures" if self._cure and one.name == self._cure.name else one.status
+        return rows
 
     def _result(self, conclusion: Conclusion, rows: list[VariantResult]) -> Isolation:
         notes, info = [*self._job.source.notes, *self._session.notes], self._session.info
@@ -225,7 +226,7 @@ class _Isolator:
 
     async def _shrink(self, result: Isolation, baseline: ReplayArm, rate: Tally) -> Shrunk | None:
         self._tell(f"Verdict: {result.conclusion.verdict}. Shrinking the request.")
-        # The script can only make load from the request that it has, so that is the load to shrink under.
+        # repro.sh makes its load from the shrunk request, so shrink under that load too.
         self._replayer.load_request = None
         trials = Trials(self._replayer, self._settings.shrink_budget, self._rng)
         shrinker = Shrinker(trials, baseline, self._trials.commonest_failure(BASELINE), rate, self._cure)

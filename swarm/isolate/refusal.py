@@ -52,9 +52,8 @@ class RefusalSearch:
         if await self._refusal_of(self._beginning(0)):
             for field in request.body:
                 if field not in ("model", key) and not await self._refusal_of(request.without(field)):
-                    return Refusal(
-                        field, "Without that field it accepts the request.", request, example, is_in_history=False
-                    )
+                    finding = "Without that field it accepts the request."
+                    return Refusal(field, finding, request, example, is_in_history=False)
             return None
         ends = [0, *accumulate(len(self._form.write_history(turn)) for turn in group_turns(request.conversation))]
         while len(ends) > 2:
@@ -66,9 +65,8 @@ class RefusalSearch:
         start, end = ends
         for place, change, changed in _changes(request, key, range(start, end)):
             if not await self._refusal_of(changed):
-                return Refusal(
-                    _path(place), f"With that {change}, it accepts the history up to there.", request, example
-                )
+                finding = f"With that {change}, it accepts the history up to there."
+                return Refusal(_path(place), finding, request, example)
         before = f"after {_kind(request.history[start - 1])}" if start else "at the start"
         finding = f"That is {_kind(request.history[start])} {before}. It accepts the history before that turn."
         return Refusal(_path((key, start)), finding, request, example)

@@ -59,7 +59,7 @@ class Confirmation(msgspec.Struct):
     """Those of the control."""
     cure_failures: int
     p: float
-    """Valid although the test stopped when it liked."""
+    """Anytime-valid, so it allows for the test's early stop."""
     alpha: float
 
     @classmethod
@@ -85,9 +85,7 @@ class Shrinking(msgspec.Struct):
 
     @classmethod
     def of(cls, original: RawRequest, shrunk: Shrunk) -> Self:
-        before, after = (
-            Size(len(each.history), len(each.tools), len(each.data)) for each in (original, shrunk.request)
-        )
+        before, after = (Size(len(one.history), len(one.tools), len(one.data)) for one in (original, shrunk.request))
         return cls(before, after, *shrunk.fresh, *(shrunk.cured or (None, None)))
 
 

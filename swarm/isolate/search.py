@@ -85,7 +85,7 @@ class SearchOutcome(NamedTuple):
 
 
 class Search:
-    """Spends the trials' budget on the candidates. Those that are put in later share the same false-alarm rate."""
+    """Spends the trials' budget on `candidates`. If those are replaced, the false-alarm rate still covers all."""
 
     def __init__(self, trials: Trials, baseline: ReplayArm, candidates: Sequence[Candidate]) -> None:
         self._trials, self._baseline, self.candidates = trials, baseline, candidates
@@ -188,9 +188,7 @@ class Search:
         if candidate.arm.with_placebos and self._placebo_helps:
             return self._trials.tally(PLACEBO)
         baseline = self._trials.tally(self._baseline.name)
-        others = map(
-            self._trials.tally, [PLACEBO, *(each.arm.name for each in self.candidates if each is not candidate)]
-        )
+        others = map(self._trials.tally, [PLACEBO, *(c.arm.name for c in self.candidates if c is not candidate)])
         alike = [baseline, *(tally for tally in others if tally.failures and bayes_factor(baseline, tally) < 1)]
         return Tally(sum(tally.failures for tally in alike), sum(tally.replies for tally in alike))
 

@@ -52,7 +52,7 @@ class VariantSelection:
         prompt = await self._prompt_of(request) if self.replayer.token_ids else None
         billed = {sample.attempt.reply.usage.prompt_tokens for sample in self.replies}
         if prompt and request.as_chat() and len(prompt) not in billed:
-            prompt = None  # The server makes another prompt of this request than of its twin.
+            prompt = None  # The server renders this request unlike the Chat Completions one that stands for it.
         self._server_gives_prompts = bool(prompt)
         if prompt := prompt or await self._tokenized(request):
             self.prompts[BASELINE] = prompt

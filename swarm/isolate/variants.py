@@ -78,7 +78,7 @@ def with_kimi_ids(request: RawRequest) -> RawRequest:
 
 
 def _without_failed_thinking(request: RawRequest) -> RawRequest:
-    """The proxy keeps such a turn where it may be meant. A replay can afford to try, so each is judged alone."""
+    """Remove every turn that holds only thinking, also those that the proxy would keep as perhaps intended."""
     history = list(request.conversation)
     for place, (turn, following) in enumerate(pairwise(request.conversation)):
         if not (isinstance(following, OpaqueItem) or continues_turn(following)):

@@ -37,7 +37,7 @@ class Workaround:
 
 
 def workarounds_for(baseline: ReplayArm, cause: Cause, format: Format | None) -> Iterator[Workaround]:
-    """Those that apply, the best first: the proxy's change nothing in the client."""
+    """Those that apply. The proxy comes first, since it needs no change to the client."""
     request, loaded = baseline.request, baseline.loaded
     remedy = Remedy("Put the proxy before the server. It needs no flag.", (PROXY_COMMAND,))
     yield Workaround(ReplayArm(_PROXY, request, loaded, ProxySettings(format=format)), "the default proxy", remedy)
@@ -46,9 +46,8 @@ def workarounds_for(baseline: ReplayArm, cause: Cause, format: Format | None) ->
             settings = with_repairs(replace(NO_REPAIRS, format=format), {repair.name: True})
             advice = f"Put the proxy before the server, and have it {repair.description}. {repair.cost}"
             remedy = Remedy(advice, (f"{PROXY_COMMAND} --no-repairs --{repair.flag}",))
-            yield Workaround(
-                ReplayArm(repair.name, request, loaded, settings), f"the proxy's `--{repair.flag}`", remedy
-            )
+            arm = ReplayArm(repair.name, request, loaded, settings)
+            yield Workaround(arm, f"the proxy's `--{repair.flag}`", remedy)
     if not CAUSES[cause].culprit.is_serving:
         for name, (change, advice, apply) in _IN_THE_REQUEST.items():
             if (changed := apply(request)) != request:
@@ -60,10 +59,8 @@ async def work_around(
     result: Isolation, trials: Trials, baseline: ReplayArm, workarounds: list[Workaround], deployment: Deployment
 ) -> None:
     """Test every workaround as a cure is tested, and make the best of those that pass the result's advice."""
-    search, passed = (
-        Search(trials, baseline, [Candidate(each.arm, _ODDS) for each in workarounds]),
-        dict[str, FreshTest](),
-    )
+    search = Search(trials, baseline, [Candidate(each.arm, _ODDS) for each in workarounds])
+    passed: dict[str, FreshTest] = {}
     while test := await search.find_cure():
         passed[test.variant] = test
         search.candidates = [each for each in search.candidates if each.arm.name != test.variant]

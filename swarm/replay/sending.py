@@ -105,9 +105,8 @@ class Replay:
     async def run(self, endpoint: Endpoint, baseline: Endpoint | None, on_reply: Callable[[], object]) -> None:
         """Each server has workers of its own, so that both are under the whole load."""
         async with AsyncExitStack() as stack:
-            opened = [
-                await self._connect(stack, url, is_baseline=url is baseline) for url in (endpoint, baseline) if url
-            ]
+            urls = filter(None, (endpoint, baseline))
+            opened = [await self._connect(stack, url, is_baseline=url is baseline) for url in urls]
             servers = [self._record(stack, *each) for each in opened]
             session = servers[0].session
             self.sample.engine = session.examiner.source.engine if session.info.server_version else None
@@ -150,9 +149,8 @@ class Replay:
 
     def _record(self, stack: AsyncExitStack, session: Session, folder: Path, models: list[str]) -> _Server:
         endpoint, segment = session.client.endpoint, folder / layout.SEGMENTS_FOLDER / f"{len(segments_of(folder)):06}"
-        writer = stack.enter_context(
-            RunWriter(segment if is_run_folder(folder) else folder, session.info, endpoint.secrets)
-        )
+        path = segment if is_run_folder(folder) else folder
+        writer = stack.enter_context(RunWriter(path, session.info, endpoint.secrets))
         private_folder(folder, layout.OWN_NAMES)
         answers = self._after if folder == self._out else self._before
         return _Server(session, writer, folder, models, answers, Outage(Target(endpoint)))

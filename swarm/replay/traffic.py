@@ -57,7 +57,7 @@ class Traffic:
     left_out: Counter[str] = field(default_factory=Counter)
     """By the reason."""
     concurrency: int = 1
-    """The requests in flight that 95% of the recorded requests met at most, themselves included."""
+    """The 95th percentile of the requests in flight as each recorded one began, itself included."""
     is_biased: bool = False
     """Requests were kept because they failed."""
 
@@ -86,9 +86,8 @@ def read_traffic(
             elif needs_replies and is_unanswered(attempt.reply):
                 traffic.left_out["that the recorded server did not answer"] += 1
             else:
-                yield RecordedRequest(
-                    number, None if attempt.agent == _UNKNOWN_AGENT else (source, attempt.agent), judged
-                )
+                agent = None if attempt.agent == _UNKNOWN_AGENT else (source, attempt.agent)
+                yield RecordedRequest(number, agent, judged)
 
     sample = heapq.nsmallest(most or sys.maxsize, replayable(), key=lambda _: rng.random())
     if not sample:
@@ -97,7 +96,7 @@ def read_traffic(
     traffic.conversations = _conversations(sample)
     rng.seed(0)
     rng.shuffle(traffic.conversations)
-    # Loose replies that all failed were saved for that.
+    # Single replies that all failed were probably saved because they did.
     traffic.is_biased |= all(each.agent is None and each.judged.verdict.symptom != "ok" for each in sample)
     starts, ends = sorted(start for start, _ in times), sorted(end for _, end in times)
     in_flight = sorted(bisect_right(starts, start) - bisect_right(ends, start) for start in starts) or [1]
@@ -118,9 +117,8 @@ def _obstacle(request: RawRequest | None) -> str | None:
     """Why it is left out, as it would follow a number."""
     if request is None or not request.body.get(AGENT_APIS[request.api].form.history_key):
         return "without a stored conversation"
-    if any(map(request.body.get, _SERVER_STATE)) or any(
-        item.get("type") == "item_reference" for item in request.history
-    ):
+    has_reference = any(item.get("type") == "item_reference" for item in request.history)
+    if has_reference or any(map(request.body.get, _SERVER_STATE)):
         return "with state on the server, such as `previous_response_id`"
     kinds = [str(tool.get("type") or "function") for tool in request.tools]
     if any(name in request.body for name in _HOSTED_TOOL_FIELDS) or not all(map(_CLIENT_TOOLS.match, kinds)):
