@@ -21,7 +21,7 @@ from swarm.stats.binomial import upper_bound
 from swarm.wire.apis import AGENT_APIS, AgentApi
 
 DEFAULT_TIMEOUT, DEFAULT_MAX_TOKENS = 300.0, 4096
-# The tokens of all replies, the ends of their prompts, and at first a separator for both.
+# Requests kept for decoding: the replies' tokens, the ends of their prompts, and the separator between them.
 _DECODINGS = 3
 
 
@@ -94,7 +94,7 @@ async def _first_api(prober: Prober, setup: SetupCheck) -> tuple[AgentApi, list[
         refusals.append(tries[-1])
         if tries[-1].exchange.status is None:
             break
-    # An API that is not there says less than one that objects.
+    # An error of an API that exists explains more than a 404 does.
     telling = min(refusals, key=lambda sent: sent.exchange.status in (404, 405))
     setup.see(telling.reply)
     said = telling.verdict.evidence or f"The reply is not one of the {telling.api.title} API."
@@ -134,7 +134,7 @@ def _notes(server: CheckedServer, lines: list[CheckLine], advice: ParserAdvice |
 
 
 def _count(sent: Iterable[SentProbe]) -> ReplyCount:
-    """A refusal is no reply. Those that were skipped say nothing, and nor do those under a special setting."""
+    """Count failed and healthy replies, but not refusals or those under a `tool_choice` or a schema."""
     free = [each for each in sent if each.probe.options.tool_choice is None and not each.probe.options.response_schema]
     results = [(grade(each).result, each.verdict.symptom) for each in free if each.verdict.cause not in REFUSALS]
     failed = sum(result == "fail" for result, _ in results)

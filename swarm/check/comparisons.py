@@ -59,9 +59,8 @@ def reasoning_in_history(sent: SentProbe, bare: SentProbe, other: SentProbe | No
     # For Kimi K2 the proxy copies reasoning to the field `reasoning`.
     is_copied = b'"reasoning":' in other.exchange.request and detect_format(sent.reply.model) is FORMATS["kimi-k2"]
     evidence = f"The same reasoning adds {added} tokens to the prompt from this field, and {kept} from the other."
-    return Grade(
-        "fail", "it does not reach the prompt", "reasoning_dropped", evidence, [sent, other], curable=is_copied
-    )
+    detail = "it does not reach the prompt"
+    return Grade("fail", detail, "reasoning_dropped", evidence, [sent, other], curable=is_copied)
 
 
 def tools_in_prompt(call: SentProbe, plain: SentProbe, long: SentProbe) -> Grade:

@@ -4,7 +4,6 @@ A failed line's folder holds `request.json`, the reply, `repro.sh`, and `reply.m
 beside what arrived. Where the failure is a difference between two requests, the other one is in `control/`.
 """
 
-import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from swarm.diagnose.remedies import filled_in
 from swarm.diagnose.vocabulary import ISOLATE_COMMAND
 from swarm.engines.parser_advice import ParserAdvice
 from swarm.importers.capture import REQUEST_FILE
-from swarm.isolate.handover import SCRIPT_FILE, Reproduction, repro_script
+from swarm.isolate.handover import Reproduction, write_reproduction
 from swarm.isolate.request import RawRequest
 from swarm.record.private import private_folder, write_private
 from swarm.render.attempt import as_markdown
@@ -62,7 +61,7 @@ class Findings:
     def _remedy(self, name: str, request: Path) -> Remedy:
         cause, if_provoked = self.grades[name].cause, LINES[name].if_provoked
         deployment = Deployment(engine=self.engine, endpoint=str(self.endpoint), record=str(request))
-        # A remedy leaves the proxy out where one is there already, and so it should where none would help.
+        # `proxy_cures` keeps the proxy out of a remedy, which is also right where it would not help.
         deployment = replace(deployment, proxy_cures=not self.grades[name].curable)
         if self.advice and may_be_parsers(cause):
             # The exact flags take the place of the engine's general advice.
@@ -90,9 +89,6 @@ def _save_reproducer(folder: Path, shown_by: Sequence[SentProbe], at_once: int, 
         exchange, _ = redact_exchange(sent.exchange, sent.reply, secrets)
         # Nothing is cut short, since half a key would not be recognised.
         panels = "\n\n".join(as_markdown(sent.judged.attempt, sys.maxsize))
-        private_folder(place)
-        write_private(place / REQUEST_FILE, json.dumps(request.body, indent=2) + "\n")
+        write_reproduction(private_folder(place), case)
         write_private(place / ("response.sse" if sent.reply.streamed else "response.json"), exchange.response)
         write_private(place / "reply.md", redact_text(panels, secrets, is_error=bool(sent.reply.error)) + "\n")
-        write_private(place / SCRIPT_FILE, repro_script(case))
-        (place / SCRIPT_FILE).chmod(0o700)

@@ -11,7 +11,7 @@ from swarm.check.budget import MAX_REQUESTS
 from swarm.check.checker import DEFAULT_MAX_TOKENS, DEFAULT_TIMEOUT, check_server
 from swarm.check.markdown import as_markdown
 from swarm.cli.check_view import show_check
-from swarm.cli.options import GATE_TRIPPED, json_option, new_folder
+from swarm.cli.options import GATE_TRIPPED, json_option, new_folder, number_option, out_option, timeout_option
 from swarm.cli.terminal import print_json, progress, tell
 from swarm.errors import SwarmError, UsageError
 from swarm.session import Target
@@ -23,27 +23,9 @@ from swarm.wire import Endpoint
 @click.option("--model", metavar="NAME", help="Needed only if the server does not list exactly one.")
 @json_option
 @click.option("--markdown", is_flag=True, help="Print a block to paste into an issue, with nothing private in it.")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="A new folder for the failures' reproducers. Default: under runs/.",
-)
-@click.option(
-    "--max-tokens",
-    type=click.IntRange(1),
-    metavar="N",
-    default=DEFAULT_MAX_TOKENS,
-    show_default=True,
-    help="The limit of each reply, thinking included.",
-)
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86_400, min_open=True),
-    metavar="SECONDS",
-    default=DEFAULT_TIMEOUT,
-    show_default=True,
-    help="The silence after which a reply is given up.",
-)
+@out_option("A new folder for the failures' reproducers. Default: under runs/.")
+@number_option("--max-tokens", 1, None, DEFAULT_MAX_TOKENS, "The limit of each reply, thinking included.")
+@timeout_option(DEFAULT_TIMEOUT, "The silence after which a reply is given up.")
 def command(
     url: str, model: str | None, as_json: bool, markdown: bool, out: Path | None, max_tokens: int, timeout: float
 ) -> None:

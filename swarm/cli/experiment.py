@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from experiments.plans.plan import MAX_BLOCKS, Overrides, Plan, load_plan, shipped_plans
-from swarm.cli.options import json_option
+from swarm.cli.options import json_option, out_option
 from swarm.cli.report import show_report
 from swarm.cli.terminal import tell
 from swarm.errors import SwarmError, UsageError
@@ -14,11 +14,7 @@ from swarm.errors import SwarmError, UsageError
 
 @click.command("experiment", epilog=f"Shipped plans: {', '.join(shipped_plans())}.")
 @click.argument("source", metavar="PLAN")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder to write, or to resume.  [default: runs/NAME-DIGEST]",
-)
+@out_option("The folder to write, or to resume.  [default: runs/NAME-DIGEST]")
 @click.option("--dry-run", is_flag=True, help="Print the arms, their cost and the smallest detectable effect.")
 @click.option("--preflight", is_flag=True, help="List all that would fail on this machine, and download nothing.")
 @click.option("--skip-preflight", is_flag=True, help="Run a GPU plan without that check.")

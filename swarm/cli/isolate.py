@@ -14,7 +14,7 @@ from rich.text import Text
 from swarm import eventloop
 from swarm.cli.format_options import format_choice_options
 from swarm.cli.lab_options import LabOptions, lab_options, running_lab
-from swarm.cli.options import Command, json_option, new_folder
+from swarm.cli.options import Command, json_option, new_folder, number_option, out_option, timeout_option
 from swarm.cli.sections import Section, SectionedCommand
 from swarm.cli.summary_view import show_attempt
 from swarm.cli.terminal import print_json, progress, show, show_table, tell
@@ -40,9 +40,7 @@ _REPLIES_A_LINE = 50
 
 
 def _number(name: str, least: int, most: int | None, text: str) -> Callable[[Command], Command]:
-    default = getattr(_DEFAULTS, name.replace("-", "_"))
-    kind = click.IntRange(least, most)
-    return click.option(f"--{name}", type=kind, metavar="N", default=default, show_default=True, help=text)
+    return number_option(f"--{name}", least, most, getattr(_DEFAULTS, name.replace("-", "_")), text)
 
 
 _SECTIONS = (
@@ -72,7 +70,7 @@ _SECTIONS = (
 @click.option(
     "--api", type=click.Choice(list(AGENT_APIS)), help="The API of a request in a file. Default: by its shape."
 )
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="A new folder. Default: under runs/.")
+@out_option("A new folder. Default: under runs/.")
 @_number("budget", 10, None, "Replays for finding the cause. Probes and background load are counted apart.")
 @_number("cure-budget", 0, None, "Replays for pairs of changes and for workarounds, if no single change cures.")
 @_number("shrink-budget", 0, None, "Replays for shrinking the request. 0 leaves it whole.")
@@ -81,14 +79,7 @@ _SECTIONS = (
 @_number("seed", 0, None, "The seed of the order of the replays.")
 @click.option("--token-ids/--no-token-ids", default=True, show_default=True, help="Ask the server for raw tokens.")
 @format_choice_options
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 86_400, min_open=True),
-    metavar="SECONDS",
-    default=_DEFAULTS.timeout,
-    show_default=True,
-    help="The silence after which a reply counts as cut.",
-)
+@timeout_option(_DEFAULTS.timeout, "The silence after which a reply counts as cut.")
 @json_option
 @lab_options
 def command(

@@ -50,6 +50,20 @@ fail_above_option = click.option(
 )
 
 
+def number_option(flag: str, least: int, most: int | None, default: int, text: str) -> Callable[[Command], Command]:
+    kind = click.IntRange(least, most)
+    return click.option(flag, type=kind, metavar="N", default=default, show_default=True, help=text)
+
+
+def timeout_option(default: float, text: str) -> Callable[[Command], Command]:
+    kind = click.FloatRange(0, 86_400, min_open=True)
+    return click.option("--timeout", type=kind, metavar="SECONDS", default=default, show_default=True, help=text)
+
+
+def out_option(text: str) -> Callable[[Command], Command]:
+    return click.option("--out", type=click.Path(file_okay=False, path_type=Path), help=text)
+
+
 def apply_gate(summary: Summary, limit: float | None) -> None:
     """End the command with exit code 3 if the rate is above `limit`."""
     if limit is None:

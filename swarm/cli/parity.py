@@ -25,7 +25,7 @@ from experiments.parity.results import Matrix
 from experiments.parity.runner import ParityFix, ParitySettings, run_engine
 from experiments.parity.user_cases import choose_cases, failed_attempts, read_cases
 from swarm.cli.lab_options import parser_options, source_options
-from swarm.cli.options import GATE_TRIPPED, json_option, new_folder
+from swarm.cli.options import GATE_TRIPPED, json_option, new_folder, out_option
 from swarm.cli.parity_view import show_cases, show_matrix
 from swarm.cli.terminal import print_json, tell
 from swarm.engines import DEFAULT_VERSION, LabEngine, UrlEngine, parse_engine
@@ -96,7 +96,7 @@ def _sizes(_context: click.Context, _parameter: click.Parameter, text: str | Non
 @click.option("--baseline", type=_FILE, help="Exit 3 on a fault that is not in this file. A parity.json serves too.")
 @click.option("--write-baseline", "new_baseline", type=_FILE, help="Write the faults that are found to this file.")
 @click.option("--junit", type=_FILE, help=f"Where the JUnit XML goes.  [default: {JUNIT_FILE} in --out]")
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="[default: a new folder under runs/]")
+@out_option("[default: a new folder under runs/]")
 @json_option
 def command(engines: tuple[str, ...], bisect: str | None, out: Path | None, as_json: bool, **options: Any) -> None:
     """Play model outputs through real vLLM or SGLang, in many groupings of tokens, and compare what arrives."""

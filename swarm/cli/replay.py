@@ -10,7 +10,7 @@ from rich.text import Text
 
 from swarm import eventloop
 from swarm.cli.format_options import format_choice_options
-from swarm.cli.options import GATE_TRIPPED, json_option, new_folder
+from swarm.cli.options import GATE_TRIPPED, json_option, new_folder, out_option
 from swarm.cli.summary_view import show_next_steps
 from swarm.cli.terminal import print_json, progress, show, show_table, tell
 from swarm.formats.choice import FormatChoice
@@ -29,7 +29,7 @@ _CHANGES_SHOWN = 3
 @click.option("--endpoint", metavar="URL", required=True, help="The new server. Its key is read from OPENAI_API_KEY.")
 @click.option("--baseline", metavar="URL", help="The server to compare it with. Default: the recorded replies.")
 @click.option("--model", metavar="NAME", help="Default: the recorded name, or else the one that the server lists.")
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="A new folder, or one to resume.")
+@out_option("A new folder, or one to resume.")
 @click.option("--budget", type=click.IntRange(1), default=_DEFAULTS.budget, help="The most requests for each server.")
 @click.option("--concurrency", type=click.IntRange(1, MOST_AT_ONCE), help="Requests at once. Default: as recorded.")
 @click.option("--margin", type=click.FloatRange(0, 1), default=_DEFAULTS.margin, help="Closer rates are equivalent.")

@@ -39,18 +39,18 @@ class Reproduction:
 
 def write_handover(out: Path, result: Isolation, case: Reproduction) -> list[str]:
     """Returns the paths written."""
-    texts = {
-        REQUEST_FILE: json.dumps(case.request.body, indent=2) + "\n",
-        SCRIPT_FILE: repro_script(case),
-        REPORT_FILE: _report(result, case),
-    }
-    for name, text in texts.items():
-        write_private(out / name, text)
+    write_reproduction(out, case)
+    write_private(out / REPORT_FILE, _report(result, case))
+    return [str(out / name) for name in (REQUEST_FILE, SCRIPT_FILE, REPORT_FILE)]
+
+
+def write_reproduction(out: Path, case: Reproduction) -> None:
+    write_private(out / REQUEST_FILE, json.dumps(case.request.body, indent=2) + "\n")
+    write_private(out / SCRIPT_FILE, _repro_script(case))
     (out / SCRIPT_FILE).chmod(0o700)
-    return [str(out / name) for name in texts]
 
 
-def repro_script(case: Reproduction) -> str:
+def _repro_script(case: Reproduction) -> str:
     """Nothing from the request, the server or the command line goes into it, so no text can become a command."""
     script = files(__package__).joinpath(SCRIPT_FILE).read_text(encoding="utf-8")
     reply = "response.sse" if case.request.body.get("stream") else "response.json"
