@@ -123,8 +123,8 @@ def _replay(tables: Path) -> str:
     for arm, own in chances.groupby("arm", sort=False):
         if own.prompt_changed.any() or arm == "baseline" or arm.startswith("one stream"):
             ratios = own.set_index("context").chance / baseline[own.context]
-            span = f"{own.chance.min():.0e} to {own.chance.max():.0e}"
-            rows.append([arm.capitalize(), len(own), span, f"{gmean(ratios):,.2f}", (ratios > 1).sum()])
+            span = f"{own.chance.min():.1e} to {own.chance.max():.1e}"
+            rows.append([arm.capitalize(), len(own), span, f"{gmean(ratios):,.1f}", (ratios > 1).sum()])
     return _markdown(["Arm", "Contexts", "Chance of a stop", "Times the baseline", "Higher in"], rows)
 
 
