@@ -46,7 +46,7 @@ _FAULTS = {
 def filled_in(page: str, tables: Path) -> str:
     """The page, with each marked table computed afresh."""
     builders = {"wire": _wire, "client": _client, "load": _load, "parity": _parity}
-    builders |= {"cures": _cures, "client_cures": _client_cures}
+    builders |= {"cures": _cures}
     builders |= {"agents": _real_agents, "stop_cures": _stop_cures, "replay": _replay, "speed": _speed}
     return _BLOCK.sub(lambda block: block[1] + builders[block[2]](tables) + block[3], page)
 
@@ -86,12 +86,6 @@ def _cures(tables: Path) -> str:
     return _markdown(["Cure", *_FAULTS.values(), "Extra tokens", "Extra ms a step"], rows)
 
 
-def _client_cures(tables: Path) -> str:
-    cells = pd.read_csv(tables / "client-cures.csv").query("behaviour != 'well-formed'")
-    rows = [[_CURES[cell.fix], f"{cell.think_only}/{cell.first_attempts}"] for cell in cells.itertuples()]
-    return _markdown(["Cure", "Think-only stops"], rows)
-
-
 def _real_agents(tables: Path) -> str:
     agents, faults, rows = pd.read_csv(tables / "real-agents.csv"), pd.read_csv(tables / "real-faults.csv"), []
     tokens = faults.query("side == 'sent'").groupby("arm").tokens.sum()
@@ -124,7 +118,7 @@ def _replay(tables: Path) -> str:
         if own.prompt_changed.any() or arm == "baseline" or arm.startswith("one stream"):
             ratios = own.set_index("context").chance / baseline[own.context]
             span = f"{own.chance.min():.1e} to {own.chance.max():.1e}"
-            rows.append([arm.capitalize(), len(own), span, f"{gmean(ratios):,.1f}", (ratios > 1).sum()])
+            rows.append([arm.capitalize(), len(own), span, f"{gmean(ratios):,.1f}", (ratios > 1.001).sum()])
     return _markdown(["Arm", "Contexts", "Chance of a stop", "Times the baseline", "Higher in"], rows)
 
 
