@@ -9,9 +9,10 @@ from math import inf
 import msgspec
 
 from swarm.diagnose.call_faults import CallFault, first_call_fault
-from swarm.diagnose.calls import is_broken
+from swarm.diagnose.calls import is_broken, undelivered
 from swarm.diagnose.history import last_task, words_of_the_prompt
 from swarm.diagnose.markers import PLAIN_THINKING_TAGS, leaked_marker
+from swarm.diagnose.mending import mended_call
 from swarm.diagnose.raw_output import Obstacle, RawOutput, obstacle_to
 from swarm.diagnose.repetition import Loop, asks_for_several, endless_loop, repeated_call, was_asked_for
 from swarm.diagnose.schema import misfit
@@ -20,7 +21,7 @@ from swarm.errors import SwarmError
 from swarm.formats import Format, RawCall, reader_of
 from swarm.formats.quoting import without_quotes
 from swarm.record import Attempt
-from swarm.wire import Exchange, Reply, RequestTerms, parse_arguments
+from swarm.wire import Exchange, ReceivedCall, Reply, RequestTerms, parse_arguments
 from swarm.wire.reply import ShapeFault
 
 # An answer as short as this may be a name or a number, which needs no full stop.
@@ -91,9 +92,20 @@ class Facts:
 
     @cached_property
     def missing_calls(self) -> list[RawCall] | None:
-        """The generated calls that did not arrive as written. None where the two cannot be compared."""
+        """The generated calls that arrived neither as written nor mended. None where the two cannot be compared."""
         is_unlike = self.reply.unknown_items or any(call.freeform for call in self.reply.calls)
-        return None if is_unlike or self.raw is None or self.raw.may_be_misread else self.raw.missing_calls
+        if is_unlike or self.raw is None or self.raw.may_be_misread:
+            return None
+        # A parser or a proxy that gives the values the schema's types has lost nothing.
+        if self.raw.missing_calls and undelivered(list(map(self._mended, self.raw.written_calls)), self.reply.calls):
+            return self.raw.missing_calls
+        return []
+
+    def _mended(self, written: RawCall) -> RawCall:
+        if written.name is None or not written.arguments:
+            return written
+        call = mended_call(ReceivedCall("", written.name, written.arguments), self.terms)
+        return msgspec.structs.replace(written, name=call.name, arguments=call.arguments)
 
     @property
     def misses_an_allowed_call(self) -> bool:

@@ -53,11 +53,15 @@ class RawOutput:
     def generation(self) -> Generation:
         return reader_of(self.format).read(self.text, self.prompt_tail)
 
+    @property
+    def written_calls(self) -> list[RawCall]:
+        calls = self.generation.calls
+        return [call for call in calls[:-1] if not _is_noise(call)] + list(calls[-1:])
+
     @cached_property
     def missing_calls(self) -> list[RawCall]:
         """Those that did not arrive, or arrived changed."""
-        calls = self.generation.calls
-        return undelivered([call for call in calls[:-1] if not _is_noise(call)] + list(calls[-1:]), self.reply.calls)
+        return undelivered(self.written_calls, self.reply.calls)
 
     @cached_property
     def is_fully_read(self) -> bool:

@@ -282,3 +282,19 @@ def test_a_prompt_far_longer_than_its_count_is_suspected_unless_it_is_an_image(a
     assert judged(api, whole, request(api, [long])).verdict.suspicions == ("prompt_cut",)
     assert judged(api, whole, request(api, [long[:9000]])).verdict.suspicions == ()
     assert judged(api, whole, request(api, task=image)).verdict.suspicions == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "delivered", "symptom"),
+    [
+        ("Read", json.dumps(A), A, "ok"),
+        ("Read", '{"path": 7}', '{"path": "7"}', "ok"),
+        ("functions.Read", A, A, "ok"),
+        ("Read", json.dumps(A), B, "lost_call"),
+        ("Read", '{"path": "007"}', '{"path": "7"}', "lost_call"),
+    ],
+)
+def test_a_call_that_was_only_mended_on_its_way_is_not_lost(name, arguments, delivered, symptom):
+    generated = f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call><|im_end|>'
+    reply, _ = written("chat", calls=[("call_a", "Read", delivered)], reasoning="")
+    assert judged("chat", reply, generated=generated, format=FORMATS["qwen3-instruct"]).verdict.symptom == symptom
