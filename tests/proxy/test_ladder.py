@@ -222,8 +222,9 @@ async def test_an_answer_that_broke_off_is_not_given_a_second_one(server, proxie
     assert (exchange.response, len(played.bodies)) == (played.first_bytes, 1) and exchange.fault
 
 
-def stalled(turn, api, events_left_out):
-    return Answer(turn.answer(api, True).chunks[:-events_left_out], ending="stall")
+def stalled(turn, api, events_left_out, pause=0):
+    events = turn.answer(api, True).chunks[:-events_left_out]
+    return Answer([part for each in events for part in (each, pause)] if pause else events, ending="stall")
 
 
 async def arrives(response, *pieces):
@@ -240,14 +241,16 @@ async def arrives(response, *pieces):
     [
         (Turn("Is a < b? MARK!"), b"MARK!"),
         (Turn(THOUGHT, "{x} [y]: <b>MARK!"), b"!"),
-        (Turn(text="<think>Hm.  MARK!"), b"RK!"),
+        (Turn(text="<think>Hm.  MARK!"), b"K!"),
         (Turn(text='{"sum": 1, "MARK!'), b"K!"),
         (Turn(text="The <tool_call> tag is used by MARK!"), b"!"),
         (Turn(f"{DELETE} No, MARK!"), b"!"),
     ],
 )
-async def test_reasoning_and_plain_text_stream_at_once(server, proxied, http, api, turn, last):
-    play(server, api, stalled(turn, api, 3))
+@pytest.mark.parametrize("pause", [0, 0.002], ids=["together", "one by one"])
+async def test_reasoning_and_plain_text_stream_at_once(server, proxied, http, api, turn, last, pause):
+    """`last` is the server's last piece, since the proxy joins pieces only where they come together."""
+    play(server, api, stalled(turn, api, 3, pause))
     async with proxied(ProxySettings(hold_seconds=600)) as (proxy, _):
         await arrives(await http.post(url_of(proxy, api), json=request_for(api, stream=True)), last)
 
