@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.findings import agents, thinking
+from benchmarks.findings import agents, thinker
 from swarm.diagnose import judge_recording, summarise
 from swarm.engines import DEFAULT_VERSION, LabEngine, start_engine
 from swarm.engines.install import ensure_environment
@@ -104,7 +104,7 @@ def weights_speed(work: Path, tables: Path) -> None:
     write_plugin(work / "plugin")
     program = [ensure_environment(DEFAULT_VERSION).python, "-P", Path(__file__).with_name("weights_speed.py")]
     variables, rows = os.environ | {"PYTHONPATH": str((work / "plugin").absolute())}, []
-    for model in (agents.MODEL, thinking.MODEL):
+    for model in (agents.MODEL, thinker.MODEL):
         printed = subprocess.run([*program, model], env=variables, check=True, stdout=subprocess.PIPE).stdout
         rows.append({"model": model, **json.loads(printed)})
     pd.DataFrame(rows).to_csv(tables / "weights-speed.csv", index=False, float_format="%.3g")

@@ -35,7 +35,7 @@ async def stop_chance(client: Client, model: str, format: Format, thought: list[
     """At once or after one line break, at temperature 1. `thought` is a prompt, and thinking with its close."""
     (end, *_), (line_break, *_) = [await tokens_of(client, model, text) for text in (format.end_token(), "\n")]
     questions = ((thought, end), (thought, line_break), ([*thought, line_break], end))
-    at_once, breaks, after_break = await asyncio.gather(*(_chance(client, model, *each) for each in questions))
+    at_once, breaks, after_break = await asyncio.gather(*(token_chance(client, model, *each) for each in questions))
     return at_once + breaks * after_break
 
 
@@ -46,7 +46,7 @@ async def tokens_of(client: Client, model: str, text: str) -> list[int]:
     return tokens
 
 
-async def _chance(client: Client, model: str, prompt: list[int], token: int) -> float:
+async def token_chance(client: Client, model: str, prompt: list[int], token: int) -> float:
     """A forced token comes with its unforced logprob, which is exact however far it lies below the likeliest."""
     request = {"model": model, "prompt": prompt, "max_tokens": 1, "allowed_token_ids": [token], "logprobs": 0}
     try:
