@@ -11,14 +11,14 @@ from math import exp
 import msgspec
 
 from swarm.diagnose import JudgedAttempt
-from swarm.diagnose.verdicts import PROMPT_TAIL_TOKENS
-from swarm.formats import Format, reader_of
+from swarm.formats import Format
 from swarm.formats.format import MAX_PATTERN_LENGTH, Thinking
 from swarm.isolate.bypass import completions_request
 from swarm.isolate.request import RawRequest
 from swarm.isolate.search import Candidate
 from swarm.isolate.selection import VariantSelection
 from swarm.isolate.trials import BASELINE, FailureKind, ReplayArm, failure_of
+from swarm.session.thinking import thinking_after
 from swarm.wire.apis import CHAT
 from swarm.wire.documents import Json, json_object, member, objects
 
@@ -93,12 +93,13 @@ class EndChanceMeter:
         has_end_token = attempt.reply.token_ids and self.format.end_token_of(attempt.generated or "")
         if self.failed.verdict.cause in _REAL_STOPS and has_end_token:
             return [list(attempt.reply.token_ids or ())[:-1]]
-        tail = await session.examiner.decode(prompts[BASELINE][-PROMPT_TAIL_TOKENS:], session.model)
-        state = reader_of(self.format).prompt_state(tail) if tail else self.thinking.prompt
-        thought = ("" if state == "opens" else self.thinking.open) + attempt.reply.reasoning.strip()
         # A template may put white space after the close. The model can end its turn before that, or after it.
-        closes = () if state == "closes" else dict.fromkeys([self.thinking.close.rstrip(), self.thinking.close])
-        encoded = [await session.examiner.source.encode(thought + close, session.model) for close in closes]
+        closes = dict.fromkeys([self.thinking.close.rstrip(), self.thinking.close])
+        thoughts = (attempt.reply.reasoning.strip() + close for close in closes)
+        encoded = [
+            await thinking_after(session.examiner, prompts[BASELINE], thought, self.format, session.model)
+            for thought in thoughts
+        ]
         return [tokens for tokens in encoded if tokens]
 
     async def _measure(self, arm: ReplayArm) -> EndChance | None:

@@ -10,7 +10,7 @@ from swarm.diagnose import JudgedAttempt
 from swarm.flags import as_flags, command_line, lab_settings
 from swarm.importers.capture import REQUEST_FILE
 from swarm.isolate.request import RawRequest
-from swarm.isolate.result import Isolation, Size, VariantResult
+from swarm.isolate.result import EndingCounts, Isolation, Size, VariantResult
 from swarm.record import SCRIPTED_NOTICE, Table
 from swarm.record.private import write_private
 from swarm.render.attempt import as_markdown
@@ -110,6 +110,7 @@ def variants_table(result: Isolation) -> Table:
     columns: dict[str, list[str]] = {
         "variant": [variant.name for variant in tested],
         "failed": [f"{variant.failures} of {variant.replies}" for variant in tested],
+        "failed endings": [_share(variant.endings) for variant in tested],
         "causes": [", ".join(variant.causes) if mixed else "" for variant in tested],
         "chance of a stop": [_chance(variant) for variant in tested],
         "errors": [str(variant.errors or "") for variant in tested],
@@ -132,9 +133,10 @@ def evidence(result: Isolation) -> list[str]:
     lines = []
     if test := result.confirmation:
         tested = result.conclusion.cure or result.conclusion.workaround
+        endings = f", and their endings in {_share(test.baseline_endings)} and {_share(test.cure_endings)} samples"
         lines.append(
             f"Confirmed on {test.pairs} fresh pairs: the {test.control} failed {test.baseline_failures} times and "
-            f"{tested} {test.cure_failures} (anytime-valid p = {test.p:.2g})."
+            f"{tested} {test.cure_failures}{endings if test.cure_endings else ''} (anytime-valid p = {test.p:.2g})."
         )
     if shrunk := result.shrunk:
         line = (
@@ -161,6 +163,10 @@ def cost(result: Isolation) -> str:
 
 def _size(size: Size) -> str:
     return f"{counted(size.messages, 'message')} and {counted(size.tools, 'tool')} ({size.bytes / 1000:,.1f} kB)"
+
+
+def _share(endings: EndingCounts | None) -> str:
+    return f"{endings.failures} of {endings.samples}" if endings else ""
 
 
 def _chance(variant: VariantResult) -> str:

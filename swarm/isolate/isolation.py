@@ -17,6 +17,7 @@ from swarm.formats.detection import detect_format
 from swarm.formats.tokenizer import Decoder
 from swarm.isolate.conclusion import conclude, not_reproduced, refused
 from swarm.isolate.end_chance import EndChanceMeter
+from swarm.isolate.endings import Endings
 from swarm.isolate.handover import Reproduction, write_handover
 from swarm.isolate.refusal import RefusalSearch
 from swarm.isolate.replayer import BackgroundLoad, Outage, Replayer
@@ -136,16 +137,19 @@ class _Isolator:
 
     async def _search(self, baseline: ReplayArm) -> Isolation:
         trials, replayer = self._trials, self._replayer
-        symptom, cause = self._trials.commonest_failure(BASELINE)
+        symptom, cause = seen = trials.commonest_failure(BASELINE)
         self._tell(f"Reproduced {'under load' if baseline.loaded else 'alone'}: {symptom} ({cause}). Trying variants.")
         replayer.load_request = baseline.request
         selection = VariantSelection(replayer, baseline, trials.samples[BASELINE], self._format())
         await selection.select()
-        if meter := EndChanceMeter.of(selection, trials.commonest_failure(BASELINE)):
+        if meter := EndChanceMeter.of(selection, seen):
             await meter.reweigh(selection.candidates)
+        # A request for endings is many sequences at once, which is load.
+        if self._settings.load and (endings := await Endings.where_they_show(seen, selection)):
+            trials.sample_endings = endings.after
         search = Search(trials, baseline, selection.candidates)
         test = await search.find_cure(self._tell)
-        self._cost.until_verdict = trials.spent + replayer.probes
+        self._cost.until_verdict = (test.passed_after if test else trials.spent) + replayer.probes
         outcome = search.outcome()
         await search.survey(test.variant if test else None)
         self._cost.replays = trials.spent
@@ -154,6 +158,7 @@ class _Isolator:
         if test is None:
             search.candidates = [Candidate(pair.arm(baseline), pair.odds) for pair in pairs]
             test = await search.find_cure(self._tell)
+        trials.sample_endings = None
         self._cure = cure = (_VARIANTS | {pair.name: pair for pair in pairs})[test.variant] if test else None
         rows = await self._rows(selection, pairs, meter)
         failure = self._explained_failure(cure)
@@ -174,7 +179,7 @@ class _Isolator:
     def _pairs(self, baseline: ReplayArm, selection: VariantSelection, undecided: list[str]) -> list[Variant]:
         """Only variants that still failed when tried alone are paired."""
         names = [candidate.arm.name for candidate in selection.candidates if candidate.prior]
-        spent = [_VARIANTS[name] for name in names if self._trials.tally(name).failures and name not in undecided]
+        spent = [_VARIANTS[name] for name in names if self._trials.evidence(name).failures and name not in undecided]
         alone = [variant.apply(baseline.request) for variant in spent]
         return [pair for pair in pairs_of(spent) if pair.apply(baseline.request) not in alone]
 

@@ -148,8 +148,6 @@ class Replayer:
             sample = self.raw_reader.judge(sample)
         assert self.session.writer
         self.session.writer.add(attempt, exchange)
-        # Hundreds of samples are kept, and each would hold the whole prompt twice.
-        attempt.exchange, attempt.reply.prompt_token_json = lambda: None, b""
         self._watch(sample, is_chat=exchange.api in AGENT_APIS)
         self.on_reply(arm, sample)
         return sample

@@ -26,7 +26,7 @@ async def reproduce(trials: Trials, requests: Sequence[RawRequest], *, with_load
         index = turns[condition] % len(requests) if failing is None else failing
         turns[condition] += 1
         rounds = await trials.rounds([ReplayArm(condition, requests[index], loaded=condition == UNDER_LOAD)])
-        replies[index, condition] += [sample for each in rounds for sample in each.values()]
+        replies[index, condition] += [replay.sample for each in rounds for replay in each.values()]
         if failing is None and trials.tally(condition).failures:
             failing = index
             # The healthy replies to the other requests say nothing of this one.

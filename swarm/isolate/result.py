@@ -10,11 +10,22 @@ from swarm.isolate.end_chance import EndChance
 from swarm.isolate.request import RawRequest
 from swarm.isolate.search import FreshTest
 from swarm.isolate.shrink import Shrunk
-from swarm.isolate.trials import Trials
+from swarm.isolate.trials import Tally, Trials
 
 NOT_REPRODUCED = "not reproduced"
 
 VariantStatus = Literal["cures", "helps", "fails", "no failure seen", "not tested"]
+
+
+class EndingCounts(msgspec.Struct):
+    """Short samples of what follows the thinking of whole replies."""
+
+    failures: int
+    samples: int
+
+    @classmethod
+    def of(cls, tally: Tally | None) -> Self | None:
+        return cls(*tally) if tally and tally.replies else None
 
 
 class VariantResult(msgspec.Struct, kw_only=True):
@@ -26,6 +37,7 @@ class VariantResult(msgspec.Struct, kw_only=True):
     errors: int = 0
     """Replays that the infrastructure failed. They are in neither count."""
     causes: dict[Cause, int] = {}
+    endings: EndingCounts | None = None
     end_chance: EndChance | None = None
     """Of ending the turn where a failing reply did, or else right after its thinking."""
     reason: str | None = None
@@ -40,11 +52,12 @@ class VariantResult(msgspec.Struct, kw_only=True):
         return cls(
             name=name,
             change=change,
-            status="fails" if failures else "no failure seen" if replies else "not tested",
+            status="fails" if trials.evidence(name).failures else "no failure seen" if replies else "not tested",
             failures=failures,
             replies=replies,
             errors=trials.errors[name],
             causes=dict(causes.most_common()),
+            endings=EndingCounts.of(trials.endings.get(name)),
             reason=None if replies else reason or "the budget ended first",
         )
 
@@ -61,11 +74,14 @@ class Confirmation(msgspec.Struct):
     p: float
     """Anytime-valid, so it allows for the test's early stop."""
     alpha: float
+    baseline_endings: EndingCounts | None = None
+    cure_endings: EndingCounts | None = None
 
     @classmethod
     def of(cls, test: FreshTest) -> Self:
         (baseline_failures, pairs), (cure_failures, _) = test.tallies
-        return cls(test.control, pairs, baseline_failures, cure_failures, 1 / test.e_value, test.alpha)
+        endings = map(EndingCounts.of, test.endings or ())
+        return cls(test.control, pairs, baseline_failures, cure_failures, 1 / test.e_value, test.alpha, *endings)
 
 
 class Size(msgspec.Struct):
@@ -96,7 +112,7 @@ class IsolationCost(msgspec.Struct, kw_only=True):
     replays: int = 0
     """Those that the budget limits."""
     until_verdict: int = 0
-    """The replays and probes after which the verdict stood."""
+    """The replays and probes after which the verdict stood. Later ones check it, and fill the table."""
     curing: int = 0
     """For pairs of changes and for workarounds, a proxy's own tries included."""
     shrinking: int = 0

@@ -6,7 +6,6 @@ That route has no parser, so the output is read by the model's format. The clien
 from swarm.diagnose import Verdict, judge, judge_attempt
 from swarm.diagnose.markers import leaked_marker
 from swarm.diagnose.unparsed import read_unparsed
-from swarm.diagnose.verdicts import PROMPT_TAIL_TOKENS
 from swarm.formats import Format, reader_of
 from swarm.repairs.ask_again import another_sample_may_cure, may_generate, tries_made
 from swarm.repairs.base import Repair
@@ -16,8 +15,9 @@ from swarm.repairs.stray_markup import is_quoted, stands_in_request
 from swarm.repairs.text_calls import ended_itself
 from swarm.repairs.think_tags import closing_tags
 from swarm.repairs.valid_calls import valid_call, with_ids
+from swarm.session.thinking import prompt_of, thinking_after
 from swarm.wire import Reply
-from swarm.wire.apis import CHAT, COMPLETIONS
+from swarm.wire.apis import COMPLETIONS
 from swarm.wire.documents import Json
 from swarm.wire.token_sources.carrying import is_text_only
 
@@ -56,7 +56,6 @@ class Continue(Repair):
 
 async def _request_after(thought: str, flow: Flow, first: Reply, format: Format) -> Json | None:
     """None unless the server gives the prompt, and all that the client's request means carries over."""
-    assert format.thinking
     source, terms = flow.examiner.source, flow.terms
     twin = flow.api.as_chat(flow.request)
     room = terms.limit - (first.usage.completion_tokens or 0) if terms.limit else _DEFAULT_LIMIT
@@ -64,16 +63,9 @@ async def _request_after(thought: str, flow: Flow, first: Reply, format: Format)
         return None
     if not source.continuing(twin or flow.request, [], room):
         return None
-    if not (prompt := first.prompt_token_ids):
-        # Rendering does not always give what the route itself does, so it is trusted only if the counts agree.
-        billed = first.usage.prompt_tokens
-        prompt = await source.render(CHAT if twin else flow.api, twin or flow.request) if billed else None
-        if not prompt or len(prompt) != billed:
-            return None
-    tail = await flow.examiner.decode(prompt[-PROMPT_TAIL_TOKENS:], first.model)
-    if tail is None or (state := reader_of(format).prompt_state(tail)) == "closes":
+    if not (prompt := await prompt_of(flow.examiner, flow.api, flow.request, first)):
         return None
-    tokens = await source.encode(thought if state == "opens" else format.thinking.open + thought, first.model)
+    tokens = await thinking_after(flow.examiner, prompt, thought, format, first.model)
     return source.continuing(twin or flow.request, prompt + tokens, room, _LEAST_TOKENS) if tokens else None
 
 

@@ -54,12 +54,12 @@ def agent_request(steps=2, call_id="functions_Read_{}", **fields):
 
 
 async def isolated(url, out, request=None, model=None, tell=str, **settings):
-    """Run an isolation in this process, with no load and no shrinking."""
+    """Run an isolation in this process, by default with no load and no shrinking."""
     job = Job(
         source=Source([request or agent_request()]),
         target=Target(Endpoint(url, None), model),
         out=out,
         tell=tell,
-        settings=IsolateSettings(load=0, shrink_budget=0, **settings),
+        settings=IsolateSettings(**{"load": 0, "shrink_budget": 0} | settings),
     )
     return (await isolate(job))[0]
