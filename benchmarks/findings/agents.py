@@ -122,10 +122,10 @@ async def _run_block(server: Target, block: int, work: Path) -> None:
 
 @asynccontextmanager
 async def _in_front(arm: str, upstream: str, log: Path) -> AsyncIterator[str]:
-    """The URL that the arm's agents call. Each proxy has its default settings, but for forge's patience."""
+    """The URL that the arm's agents call. forge lets an answer in text through only with its `respond` tool."""
     forge = [os.environ["FORGE_PYTHON"], "-m", "forge.proxy", "--backend", "vllm", "--backend-timeout", "3600"]
     commands = {
-        "forge-guardrails": [*forge, "--backend-url", upstream],
+        "forge-guardrails": [*forge, "--inject-respond-tool", "--backend-url", upstream],
         "swarm proxy": [sys.executable, "-m", "swarm", "proxy", "--upstream", upstream],
     }
     if arm not in commands:

@@ -13,7 +13,6 @@ from experiments.runner.schedule import recorded_requests
 from replay_formats import AssistantTurn, Conversation, ToolCall, ToolResult, UserMessage
 from replay_formats.conversation import ReasoningField
 from swarm.agents.clients import prepare_client
-from swarm.agents.launcher import Target
 from swarm.agents.prompts import earlier_turns
 from swarm.agents.requests import RequestBuilder
 from swarm.agents.settings import RunSettings
@@ -21,6 +20,7 @@ from swarm.agents.tasks import generate
 from swarm.errors import SwarmError
 from swarm.isolate.request import RawRequest
 from swarm.replay.traffic import RecordedRequest
+from swarm.session import Target
 from swarm.wire import Reply, assemble
 from swarm.wire.apis import agent_api
 from swarm.wire.client import Client

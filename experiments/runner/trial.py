@@ -21,7 +21,7 @@ from experiments.runner.manipulation import check_arm, check_traffic
 from experiments.runner.schedule import Trial
 from swarm import eventloop
 from swarm.agents.clients import run_client
-from swarm.agents.launcher import Target, run_swarm
+from swarm.agents.launcher import run_swarm
 from swarm.agents.load import LoadMonitor
 from swarm.agents.observer import Observer
 from swarm.agents.settings import RunSettings
@@ -33,7 +33,7 @@ from swarm.errors import SwarmError
 from swarm.proxy.server import serve_proxy
 from swarm.record import AgentOutcome, open_run
 from swarm.replay.traffic import RecordedRequest
-from swarm.session import open_session
+from swarm.session import Target, open_session
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.token_sources import identify

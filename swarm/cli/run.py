@@ -10,7 +10,7 @@ import msgspec
 
 from swarm import eventloop
 from swarm.agents import clients
-from swarm.agents.launcher import Target, check_inputs, run_swarm
+from swarm.agents.launcher import check_inputs, run_swarm
 from swarm.agents.settings import RunSettings
 from swarm.cli.lab_options import LabOptions, lab_options, running_lab
 from swarm.cli.live import live_progress
@@ -29,6 +29,7 @@ from swarm.diagnose import Summary
 from swarm.engines.backends import newer_than_tested
 from swarm.errors import UsageError
 from swarm.record.writer import refuse_used_folder
+from swarm.session import Target
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 from swarm.wire.token_sources import identify

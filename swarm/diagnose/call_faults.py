@@ -43,15 +43,15 @@ def call_fault(call: ReceivedCall, terms: RequestTerms, *, as_written: bool = Fa
     """`as_written`: the raw tokens hold these very arguments, so markup in a value is the model's own text."""
     if call.freeform:
         return None
-    schema = _schema_of(call, terms.tools or {})
+    schema = schema_of(call, terms.tools or {})
     if schema is None and terms.tools:
-        schema = _schema_of(call, terms.tools_added_later())
+        schema = schema_of(call, terms.tools_added_later())
     return _fault_of_the_name(call, terms, is_offered=schema is not None) or _fault_of_the_arguments(
         call, schema, as_written
     )
 
 
-def _schema_of(call: ReceivedCall, tools: Mapping[str, Json]) -> Json | None:
+def schema_of(call: ReceivedCall, tools: Mapping[str, Json]) -> Json | None:
     return next((tools[name] for name in call.names if name in tools), None)
 
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from swarm.diagnose.call_faults import call_fault
+from swarm.diagnose.call_faults import call_fault, schema_of
 from swarm.diagnose.schema import retyped
 from swarm.wire import ReceivedCall, RequestTerms, parse_arguments
 from swarm.wire.documents import Json, encode
@@ -17,7 +17,7 @@ def mended_call(call: ReceivedCall, terms: RequestTerms) -> ReceivedCall:
     tools = terms.tools or {}
     name = call.name if any(name in tools for name in call.names) else call.name.strip().removeprefix("functions.")
     mended = ReceivedCall(call.id, name, call.arguments, call.namespace)
-    schema = next((tools[name] for name in mended.names if name in tools), None)
+    schema = schema_of(mended, tools)
     if schema is None or (arguments := _decoded(call.arguments)) is None:
         return call
     if (typed := retyped(arguments, schema)) is not None:

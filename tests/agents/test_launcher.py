@@ -4,11 +4,12 @@ import time
 
 import pytest
 
-from swarm.agents.launcher import Target, run_swarm
+from swarm.agents.launcher import run_swarm
 from swarm.agents.settings import RunSettings
 from swarm.diagnose import summarise
 from swarm.errors import SwarmError, UsageError
 from swarm.record import open_run
+from swarm.session import Target
 from swarm.wire import Endpoint
 from tests.support.server import (
     Answer,

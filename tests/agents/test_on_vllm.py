@@ -2,13 +2,14 @@
 
 import pytest
 
-from swarm.agents.launcher import Target, run_swarm
+from swarm.agents.launcher import run_swarm
 from swarm.agents.settings import RunSettings
 from swarm.agents.stop_chance import mean_stop_chance
 from swarm.diagnose import judge_recording
 from swarm.errors import SwarmError
 from swarm.lab.script import LabScript
 from swarm.record import open_run
+from swarm.session import Target
 from swarm.wire import Endpoint
 from swarm.wire.client import Client
 

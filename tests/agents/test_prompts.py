@@ -3,9 +3,10 @@ import re
 
 import pytest
 
-from swarm.agents.launcher import Target, run_swarm
+from swarm.agents.launcher import run_swarm
 from swarm.agents.prompts import NUDGE, declarations, lead_prompt, system_prompt
 from swarm.agents.settings import RunSettings
+from swarm.session import Target
 from swarm.wire import Endpoint
 from tests.support.server import chat_answer
 

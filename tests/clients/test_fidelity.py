@@ -6,11 +6,12 @@ import pytest
 
 from replay_formats import PROFILES
 from swarm.agents.clients.scratch import ModelAddress, Scratch
-from swarm.agents.launcher import Target, run_swarm
+from swarm.agents.launcher import run_swarm
 from swarm.agents.settings import RunSettings
 from swarm.diagnose import judge_recording
 from swarm.errors import SwarmError
 from swarm.importers.detect import open_recordings
+from swarm.session import Target
 from swarm.wire import Endpoint
 from tests.support.command import swarm_json
 from tests.support.kimi_code import FILES, every_kind_of_reply, export_session, read, run_cli, with_usage

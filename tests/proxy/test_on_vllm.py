@@ -5,13 +5,14 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from swarm.agents.launcher import Target, run_swarm
+from swarm.agents.launcher import run_swarm
 from swarm.agents.settings import RunSettings
 from swarm.diagnose import judge, summarise
 from swarm.lab.script import LabScript
 from swarm.proxy.server import serve_proxy
 from swarm.record import open_run
 from swarm.repairs.settings import NO_REPAIRS, ProxySettings
+from swarm.session import Target
 from swarm.wire import Endpoint, assemble
 from swarm.wire.client import Client
 
