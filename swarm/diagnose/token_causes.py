@@ -7,7 +7,7 @@ from swarm.diagnose.calls import disagreeing_account
 from swarm.diagnose.facts import Facts
 from swarm.diagnose.raw_output import RawOutput
 from swarm.diagnose.vocabulary import NOTHING_DELIVERED, Proof, Symptom
-from swarm.formats import Generation, RawCall
+from swarm.formats import FORMATS, Generation, RawCall
 from swarm.text import inline_code, one_line
 from swarm.wire import Reply, parse_arguments
 
@@ -30,6 +30,8 @@ def shown_by_tokens(symptom: Symptom, facts: Facts, raw: RawOutput) -> Proof | N
         has_no_answer = facts.lacks_call and raw.ends_the_turn and not raw.generation.text.strip()
         if has_no_answer and facts.text_after_thinking is not None and raw.is_fully_read:
             return _end_of_turn(raw.generation)
+        if not raw.format.calls and facts.marker and facts.marker in (each.call_opener for each in FORMATS.values()):
+            return _origin_of_an_unread_call(facts.marker, raw)
         return _origin_of_marker(facts.marker or "", raw.text)
     if symptom == "broken_call":
         return _origin_of_a_readable_call(facts, raw) or _origin_of_a_damaged_call(raw)
@@ -72,6 +74,14 @@ def _origin_of_marker(marker: str, tokens: str) -> Proof:
         return Proof("unknown", f"The model began another turn with {shown}, which no parser expects there.")
     origin = "the model wrote" if marker in tokens else "the server made from pieces of the output"
     return Proof("parser_leak", f"The text holds {shown}, which {origin}.")
+
+
+def _origin_of_an_unread_call(opener: str, raw: RawOutput) -> Proof:
+    """The format lacks the form of a call, so it cannot show that a parser should have read this one."""
+    call = raw.generation.text.partition(opener)[2].partition(opener.replace("<", "</", 1))[0].strip()
+    if raw.ends_the_turn and call.startswith("{") and parse_arguments(call) is None:
+        return Proof("model_bad_arguments", "The call in the raw tokens is not valid JSON.")
+    return Proof("unknown", f"The model wrote {inline_code(opener)}, and its template shows no call to compare with.")
 
 
 def _origin_of_a_readable_call(facts: Facts, raw: RawOutput) -> Proof | None:
