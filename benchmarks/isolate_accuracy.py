@@ -7,8 +7,8 @@ import json
 import random
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import groupby, product
 from pathlib import Path
 from statistics import median
 from typing import Any, TextIO
@@ -148,6 +148,7 @@ def score(plant: Plant, results: Sequence[Isolation]) -> dict[str, Any]:
         "party only": len(party_only),
         "wrong": sum(r.conclusion.verdict not in blameless for r in results) - len(right) - len(party_only),
         "median requests": median(r.requests.until_verdict for r in results),
+        "median with the table": median(r.requests.replays + r.requests.probes for r in results),
         "median background": median(r.requests.background for r in results),
         "shrunk to 6": sum(size <= 6 for size in sizes) if sizes else None,
         "median messages": median(sizes) if sizes else None,
@@ -163,18 +164,17 @@ def score(plant: Plant, results: Sequence[Isolation]) -> dict[str, Any]:
 @click.option("--raw", type=click.File("w"), help="Write each trial's result here, one JSON object a line.")
 def main(trials: int, rates: Sequence[float], names: Sequence[str], shrink: bool, raw: TextIO | None) -> None:
     click.echo(SCRIPTED_NOTICE, err=True)
-    engines: dict[str, Engine] = {}
-    with ExitStack() as stack:
-        for rate, name in ((rate, name) for rate in rates for name in names or PLANTS):
-            plant, results = PLANTS[name], []
-            if plant.version not in engines:
-                engines[plant.version] = stack.enter_context(start_engine(LabEngine(version=plant.version)))
-            for seed in plant_seeds(name, trials):
-                results.append(run_trial(engines[plant.version], plant, rate, seed, shrink=shrink))
-                if raw:
-                    line = {"plant": name, "rate": rate, "seed": seed} | results[-1].as_json()
-                    print(json.dumps(msgspec.to_builtins(line)), file=raw, flush=True)
-            click.echo(json.dumps({"plant": name, "rate": rate} | score(plant, results)))
+    by_version = sorted(names or PLANTS, key=lambda name: PLANTS[name].version, reverse=True)
+    for version, group in groupby(by_version, key=lambda name: PLANTS[name].version):
+        with start_engine(LabEngine(version=version)) as engine:
+            for name, rate in product(group, rates):
+                results = []
+                for seed in plant_seeds(name, trials):
+                    results.append(run_trial(engine, PLANTS[name], rate, seed, shrink=shrink))
+                    if raw:
+                        line = {"plant": name, "rate": rate, "seed": seed} | results[-1].as_json()
+                        print(json.dumps(msgspec.to_builtins(line)), file=raw, flush=True)
+                click.echo(json.dumps({"plant": name, "rate": rate} | score(PLANTS[name], results)))
 
 
 if __name__ == "__main__":

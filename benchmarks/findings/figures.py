@@ -8,6 +8,8 @@ import pandas as pd
 from scipy.stats import binomtest, gmean
 
 from analysis.tables import load
+from benchmarks.findings.forced_stops import AFTER, ASK_AGAIN, CONTINUE, END_GUARD, INSIDE, LADDER, WITH_A_NOTE
+from benchmarks.findings.stop_chances import REPLAY_ARMS
 
 _BLOCK = re.compile(r"(<!-- (?:cure )?table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 # What the page discusses, as (label, dialect, API, case). parity.csv has the rest.
@@ -32,9 +34,12 @@ _CURES = {
     "prevent": "`swarm proxy --prevent`",
     "end-guard": "`swarm fix end-guard`",
     "retry": "Retrying in the proxy",
-    "recover": "Continuing in the proxy",
     "cure": "`swarm proxy`",
 }
+_STOP_CURES = (
+    *((stop, cure) for cure in (CONTINUE, END_GUARD, LADDER) for stop in (AFTER, INSIDE)),
+    *((AFTER, cure) for cure in (ASK_AGAIN, WITH_A_NOTE)),
+)
 _FAULTS = {
     "stops-at-random": "Stop after `</think>`",
     "stops-after-blank-line": "Stop after a blank line",
@@ -79,10 +84,10 @@ def _client(tables: Path) -> str:
 def _cures(tables: Path) -> str:
     """The costs are means over the three real stops."""
     cells, rows = pd.read_csv(tables / "cures.csv").set_index(["fix", "behaviour"]), []
-    for fix in filter(cells.index.unique("fix").__contains__, _CURES):
+    for fix, label in _CURES.items():
         own = cells.loc[fix].loc[list(_FAULTS)]
         stops, costs = own.think_only.astype(str) + "/" + own.first_attempts.astype(str), own.iloc[:3]
-        rows.append([_CURES[fix], *stops, f"{costs.extra_tokens.mean():.0%}", f"{costs.extra_ms.mean():.0f}"])
+        rows.append([label, *stops, f"{costs.extra_tokens.mean():.0%}", f"{costs.extra_ms.mean():.0f}"])
     return _markdown(["Cure", *_FAULTS.values(), "Extra tokens", "Extra ms a step"], rows)
 
 
@@ -103,31 +108,34 @@ def _real_agents(tables: Path) -> str:
 
 
 def _stop_cures(tables: Path) -> str:
-    rows = [
-        [stop.capitalize(), cure, len(tries), tries.sound.sum(), tries.solved.sum(), f"{tries.tokens.mean():.0f}"]
-        for (stop, cure), tries in pd.read_csv(tables / "stop-cures.csv").groupby(["stop", "cure"])
-    ]
-    return _markdown(["Forced stop", "Cure", "Tries", "Sound", "Solved", "Mean tokens"], rows)
+    tries, rows = pd.read_csv(tables / "stop-cures.csv"), []
+    for stop, cure in _STOP_CURES:
+        own = tries[(tries.stop == stop) & (tries.cure == cure)]
+        sound = f"{own.sound.sum()}/{len(own)}"
+        where = "either" if cure in (ASK_AGAIN, WITH_A_NOTE) else stop
+        rows.append([cure.capitalize(), where, sound, own.solved.sum(), f"{own.tokens.mean():.0f}"])
+    return _markdown(["Cure", "Forced stop", "Sound", "Solved", "Mean tokens"], rows)
 
 
 def _replay(tables: Path) -> str:
-    """Arms that do not change the prompt are left out. Each ratio is to the same context's baseline."""
+    """Replay formats that do not change the prompt are left out. Each ratio is to the same context's baseline."""
     chances = pd.read_csv(tables / "stop-chances.csv")
     baseline, rows = chances.query("arm == 'baseline'").set_index("context").chance, []
-    for arm, own in chances.groupby("arm", sort=False):
-        if own.prompt_changed.any() or arm == "baseline" or arm.startswith("one stream"):
-            ratios = own.set_index("context").chance / baseline[own.context]
-            span = f"{own.chance.min():.1e} to {own.chance.max():.1e}"
-            rows.append([arm.capitalize(), len(own), span, f"{gmean(ratios):,.1f}", (ratios > 1.001).sum()])
+    chances.loc[chances.closed_by_us, "arm"] += ", closed by us"
+    for arm, own in chances[chances.prompt_changed | ~chances.arm.isin(REPLAY_ARMS)].groupby("arm"):
+        ratios = own.set_index("context").chance / baseline[own.context]
+        span = f"{own.chance.min():.1e} to {own.chance.max():.1e}"
+        compared = ("", "") if arm.startswith("baseline") else (f"{gmean(ratios):,.1f}", (ratios > 1.01).sum())
+        rows.append([arm if arm.startswith("vLLM") else arm.capitalize(), len(own), span, *compared])
     return _markdown(["Arm", "Contexts", "Chance of a stop", "Times the baseline", "Higher in"], rows)
 
 
 def _speed(tables: Path) -> str:
     rows = [
-        [f"`{row.model}`", row.plain, row.packed, f"{row.packed / row.plain:.1f}"]
+        [f"`{row.model}`", row.plain, row.packed, f"{row.packed / row.plain:.1f}", row.quantised]
         for row in pd.read_csv(tables / "weights-speed.csv").itertuples()
     ]
-    return _markdown(["Model", "torch's own", "The lab's", "Ratio"], rows)
+    return _markdown(["Model", "torch's own", "The lab's", "Ratio", "llama.cpp at 8 bits"], rows)
 
 
 def _load(tables: Path) -> str:

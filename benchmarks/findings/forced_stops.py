@@ -25,7 +25,8 @@ from swarm.wire.documents import Json, encode, parse
 
 CONTEXTS, ANSWER_LIMIT = 16, 192
 AFTER, INSIDE = "after the thinking", "inside the thinking"
-LADDER, ASK_AGAIN, WITH_A_NOTE, END_GUARD = "the default ladder", "ask again", "ask again with a note", "end guard"
+LADDER, CONTINUE, END_GUARD = "the default ladder", "continue", "end guard"
+ASK_AGAIN, WITH_A_NOTE = "ask again", "ask again with a note"
 # Asking again discards the thinking, so it does not matter where that stopped.
 TRIES = (
     (AFTER, LADDER),
@@ -63,7 +64,7 @@ def table_of(results: Json) -> pd.DataFrame:
         rows.append(row)
         if arm[1] == LADDER and tried["continued"]:
             failed = {"sound": False, "solved": False} if row["tries"] > 1 else {}
-            rows.append(row | failed | {"cure": "continue", "tries": 1, "tokens": tried["tokens"][0]})
+            rows.append(row | failed | {"cure": CONTINUE, "tries": 1, "tokens": tried["tokens"][0]})
     return pd.DataFrame(rows).sort_values(["context", "stop", "cure"])
 
 

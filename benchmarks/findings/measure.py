@@ -17,6 +17,7 @@ from swarm.engines.install import ensure_environment
 from swarm.importers.detect import open_recordings
 from swarm.lab.script import LabScript
 from swarm.lab.setup import write_plugin
+from swarm.lab.weights import model_folder
 from swarm.record import open_run
 
 VERSIONS = ("0.19.1", "0.28.0")
@@ -100,14 +101,30 @@ def parity(work: Path, tables: Path) -> None:
 
 
 def weights_speed(work: Path, tables: Path) -> None:
-    """`distance` is the largest total variation between the two ways' chances for a token."""
+    """`distance` is the largest total variation between the two unquantised ways' chances for a token."""
+    if "LLAMA_CPP" not in os.environ:
+        sys.exit("Build llama.cpp for this CPU in its folder `build`, and put the source's path in LLAMA_CPP.")
     write_plugin(work / "plugin")
-    program = [ensure_environment(DEFAULT_VERSION).python, "-P", Path(__file__).with_name("weights_speed.py")]
+    python = ensure_environment(DEFAULT_VERSION).python
+    program = [python, "-P", Path(__file__).with_name("weights_speed.py")]
     variables, rows = os.environ | {"PYTHONPATH": str((work / "plugin").absolute())}, []
     for model in (agents.MODEL, thinker.MODEL):
+        quantised = _quantised_speed(model, python, Path(os.environ["LLAMA_CPP"]), work)
         printed = subprocess.run([*program, model], env=variables, check=True, stdout=subprocess.PIPE).stdout
-        rows.append({"model": model, **json.loads(printed)})
+        rows.append({"model": model, **json.loads(printed), "quantised": quantised})
     pd.DataFrame(rows).to_csv(tables / "weights-speed.csv", index=False, float_format="%.3g")
+
+
+def _quantised_speed(model: str, python: Path, source: Path, work: Path) -> float:
+    """Tokens a second on one thread of llama.cpp, with 8-bit weights and the same streams and prompts."""
+    if not (file := work / f"{Path(model).name}.gguf").exists():
+        converter = [python, source / "convert_hf_to_gguf.py", model_folder(model), "--outtype", "q8_0"]
+        subprocess.run([*converter, "--outfile", unfinished := file.with_suffix(".part")], check=True)
+        unfinished.rename(file)
+    flags = ["-t", "1", "-c", "4096", "-npl", "12", "-npp", "8", "-pps", "-ntg", "8", "--output-format", "jsonl"]
+    bench = [source / "build" / "bin" / "llama-batched-bench", "-m", file, *flags]
+    printed = subprocess.run(bench, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return next(json.loads(line)["speed_tg"] for line in printed.splitlines() if line.startswith("{"))
 
 
 def _count_losses(folder: Path) -> dict[str, int]:

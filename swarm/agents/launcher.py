@@ -19,8 +19,7 @@ from swarm.agents.tasks import Task, TaskSet, generate, load_tasks
 from swarm.agents.workspace import Workspace
 from swarm.diagnose import Summary
 from swarm.record import AgentOutcome
-from swarm.session import Session, open_session
-from swarm.session import Target
+from swarm.session import Session, Target, open_session
 from swarm.session.setup_check import overflow_advice
 from swarm.validation import convert
 

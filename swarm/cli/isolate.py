@@ -74,7 +74,9 @@ _SECTIONS = (
 @_number("budget", 10, None, "Replays for finding the cause. Probes and background load are counted apart.")
 @_number("cure-budget", 0, None, "Replays for pairs of changes and for workarounds, if no single change cures.")
 @_number("shrink-budget", 0, None, "Replays for shrinking the request. 0 leaves it whole.")
-@_number("load", 0, _MOST_STREAMS, "Background streams during a replay under load. 0 adds none.")
+@_number(
+    "load", 0, _MOST_STREAMS, "Background streams during a replay under load. 0 adds none, and samples no endings."
+)
 @_number("parallel", 1, _MOST_STREAMS, "Replays at once. More is quicker, but no replay is then alone.")
 @_number("seed", 0, None, "The seed of the order of the replays.")
 @click.option("--token-ids/--no-token-ids", default=True, show_default=True, help="Ask the server for raw tokens.")

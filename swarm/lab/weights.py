@@ -52,7 +52,7 @@ def weights_notice(name: str) -> str:
 
 def prepare_weights(folder: Path, weights: str, chosen: ParserNames, chat_template: str | None = None) -> WeightsSetup:
     """Fill `folder` for one engine, and download the model if need be. An empty name in `chosen` is worked out."""
-    name, model = served_name(weights), _model_folder(weights)
+    name, model = served_name(weights), model_folder(weights)
     parsers, notes = _parsers(model, chosen)
     lab = LabFolder(folder.resolve())
     write_plugin(lab.plugin)
@@ -67,7 +67,7 @@ def prepare_weights(folder: Path, weights: str, chosen: ParserNames, chat_templa
     return WeightsSetup(arguments, environment, (weights_notice(name), *notes))
 
 
-def _model_folder(weights: str) -> Path:
+def model_folder(weights: str) -> Path:
     folder = Path(weights).expanduser().absolute()
     if is_model_id(weights):
         from huggingface_hub import snapshot_download

@@ -26,7 +26,7 @@ def test_a_real_models_reply(folder):
     ("call", "cause"),
     [
         (
-            r'{"name": "Grep", "arguments": {"pattern": "^def project_couriers_batch\(units: int\)"}}',
+            r'{"name": "Grep", "arguments": {"pattern": "^def batch\(units: int\)"}}',
             "model_bad_arguments",
         ),
         ('{"name": "Grep", "arguments": {"pattern": "def", "ignore_case": False}}', "model_bad_arguments"),
