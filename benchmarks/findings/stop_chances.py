@@ -10,7 +10,7 @@ from benchmarks.findings.thinker import FORMAT, MODEL, Thinker
 from swarm.agents.stop_chance import stop_chance, token_chance
 from swarm.wire.documents import Json
 
-VARIED_CONTEXTS, VARIED_AMONG, SAMPLES = 6, 16, 100
+VARIED_CONTEXTS, VARIED_AMONG, SAMPLES = 6, 16, 50
 REPLAY_ARMS = {
     "ids sanitised": {"ids": "sanitised"},
     "reasoning_content": {"reasoning": "reasoning_content"},
@@ -24,9 +24,8 @@ _SAMPLES_AT_ONCE = 10
 
 
 def varied_contexts(model: Thinker) -> list[int]:
-    """Those of the first contexts whose thinking was closed soonest, which are the cheapest to read again."""
-    rows = filter(None, (model.journal.results.get(f"chance/{n}/baseline") for n in range(VARIED_AMONG)))
-    return [row["context"] for row in sorted(rows, key=lambda row: row["thinking_tokens"])[:VARIED_CONTEXTS]]
+    """Those of the first contexts with the shortest thinking, which are the cheapest to read again."""
+    return sorted(range(VARIED_AMONG), key=lambda n: len(model.journal.results[f"thought/{n}"]))[:VARIED_CONTEXTS]
 
 
 async def measure(model: Thinker, context: int, arm: str = "baseline") -> None:
@@ -55,17 +54,11 @@ def table_of(results: Json, kind: str) -> pd.DataFrame:
 
 
 async def _sampled(model: Thinker, context: int) -> Json:
-    """No sample would show so small a chance. A bias multiplies the end token's odds by a known factor, so one does."""
-    thought = await model.prompt(context) + await model.think(context)
-    (line_break,), chance = await model.tokens("\n"), partial(token_chance, model.client, MODEL)
-    at_once, breaks = await chance(thought, model.end), await chance(thought, line_break)
-    after_break = await chance([*thought, line_break], model.end)
-    factor = 1 / (at_once + after_break)
-    first, second = (each * factor / (each * factor + 1 - each) for each in (at_once, after_break))
-    fields = model.unguarded | {"temperature": 1, "top_p": 1, "logit_bias": {model.end: log(factor)}}
-    stops = 0
+    """No sample would show so small a chance. If it is right, this bias on the end token makes the odds even."""
+    thought = await model.prompt(context) + await model.think(context) + await model.tokens("\n\n")
+    chance, stops = await token_chance(model.client, MODEL, thought, model.end), 0
+    fields = model.unguarded | {"temperature": 1, "top_p": 1, "logit_bias": {model.end: log((1 - chance) / chance)}}
     for _ in range(SAMPLES // _SAMPLES_AT_ONCE):
-        choices = await asyncio.gather(*(model.complete(thought, 2, **fields) for _ in range(_SAMPLES_AT_ONCE)))
-        stops += sum(choice["token_ids"] in ([model.end], [line_break, model.end]) for choice in choices)
-    expected = first + (1 - first) * breaks / (1 - at_once) * second
-    return {"context": context, "bias": log(factor), "expected": expected, "samples": SAMPLES, "stops": stops}
+        choices = await asyncio.gather(*(model.complete(thought, 1, **fields) for _ in range(_SAMPLES_AT_ONCE)))
+        stops += sum(choice["token_ids"] == [model.end] for choice in choices)
+    return {"context": context, "chance_after_a_blank_line": chance, "samples": SAMPLES, "stops": stops}

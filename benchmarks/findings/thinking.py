@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.findings import forced_stops, stop_chances
@@ -17,17 +18,21 @@ _AT_ONCE = 28
 
 
 def real_stops(work: Path, tables: Path) -> None:
-    async def study(url: str, version: str) -> None:
+    for version in (DEFAULT_VERSION, OTHER_VERSION):
+        study(work, version)
+        thinking_tables(work, tables)
+
+
+def study(work: Path, version: str) -> None:
+    async def run(url: str) -> None:
         async with thinker_at(url, Journal(work / "thinking.jsonl")) as model:
             if version == DEFAULT_VERSION:
                 await _on_the_usual_release(model, work)
             else:
                 await at_once(partial(measure, model, n, f"vLLM {version}") for n in varied_contexts(model))
 
-    for version in (DEFAULT_VERSION, OTHER_VERSION):
-        with start_engine(LabEngine(version=version, weights=MODEL, fixes=("end-guard",)), work / "logs") as engine:
-            eventloop.run(study(engine.url, version))
-        thinking_tables(work, tables)
+    with start_engine(LabEngine(version=version, weights=MODEL, fixes=("end-guard",)), work / "logs") as engine:
+        eventloop.run(run(engine.url))
 
 
 def thinking_tables(work: Path, tables: Path) -> None:
@@ -41,11 +46,15 @@ def thinking_tables(work: Path, tables: Path) -> None:
 async def _on_the_usual_release(model: Thinker, work: Path) -> None:
     cured = ((context, *each) for context in range(forced_stops.CONTEXTS) for each in forced_stops.TRIES)
     cures = [partial(forced_stops.try_cure, model, work, *each) for each in cured]
-    await at_once([*cures, *(partial(measure, model, context) for context in range(CONTEXTS))])
+    await at_once([*cures, *(partial(model.think, context) for context in range(CONTEXTS))])
+    await at_once(partial(measure, model, context) for context in varied_contexts(model))
     for context in varied_contexts(model):
         await measure(model, context, "one stream")
         await check_by_sampling(model, context)
-        await at_once(partial(measure, model, context, arm) for arm in stop_chances.REPLAY_ARMS)
+    for context, arm in product(varied_contexts(model), stop_chances.REPLAY_ARMS):
+        await measure(model, context, arm)
+    for context in range(CONTEXTS):
+        await measure(model, context)
 
 
 async def at_once(jobs: Iterable[Callable[[], Awaitable[object]]]) -> None:

@@ -1,7 +1,6 @@
 """A model's exact chance of ending its turn right after its thinking. It takes vLLM, and no sampling."""
 
-import asyncio
-from math import exp
+from math import exp, fsum, prod
 from statistics import fmean
 
 from swarm.diagnose.verdicts import recorded_format
@@ -12,6 +11,9 @@ from swarm.record import Recording
 from swarm.wire import assemble
 from swarm.wire.client import Client
 from swarm.wire.documents import encode, json_object
+
+# Many models nearly always write one of these after their thinking, so that is where they would stop.
+_GAPS = ("\n", "\n\n")
 
 
 async def mean_stop_chance(client: Client, recording: Recording) -> float | None:
@@ -32,11 +34,15 @@ async def mean_stop_chance(client: Client, recording: Recording) -> float | None
 
 
 async def stop_chance(client: Client, model: str, format: Format, thought: list[int]) -> float:
-    """At once or after one line break, at temperature 1. `thought` is a prompt, and thinking with its close."""
-    (end, *_), (line_break, *_) = [await tokens_of(client, model, text) for text in (format.end_token(), "\n")]
-    questions = ((thought, end), (thought, line_break), ([*thought, line_break], end))
-    at_once, breaks, after_break = await asyncio.gather(*(token_chance(client, model, *each) for each in questions))
-    return at_once + breaks * after_break
+    """At once or after white space, at temperature 1. `thought` is a prompt, and thinking with its close."""
+    end, *_ = await tokens_of(client, model, format.end_token())
+    ways = [(*await tokens_of(client, model, gap), end) for gap in _GAPS]
+    return fsum(
+        [
+            prod([await token_chance(client, model, [*thought, *way[:at]], token) for at, token in enumerate(way)])
+            for way in dict.fromkeys([(end,), *ways])
+        ]
+    )
 
 
 async def tokens_of(client: Client, model: str, text: str) -> list[int]:
