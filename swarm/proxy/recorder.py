@@ -38,6 +38,8 @@ class Recorder(ReplyWatcher):
         super().__init__(router, settings, hooks, counters, recording=True)
         self._model: str | None = None
         self._format = settings.format
+        self._first_model: str | None = None
+        self._has_several_models = False
         self._sample_due = 1.0 if settings.sample else 0.0
         self._out: Archive | RunWriter
         if isinstance(out, Path):
@@ -58,9 +60,6 @@ class Recorder(ReplyWatcher):
     def _place(self, flow: Flow) -> None:
         first, delivered = flow.tries[0], flow.delivered or flow.tries[0]
         self._model = first.attempt.reply.model or self._model or flow.model or None
-        # A header's format is applied to every attempt, which would be wrong for another server's model.
-        if not (self._settings.chosen_format or self._router.has_several):
-            self._format = flow.server.formats.settled(flow.model)
         sender, first.attempt.trace = self._conversations.trace(
             flow.request,
             first.exchange,
@@ -71,7 +70,18 @@ class Recorder(ReplyWatcher):
         for number, sent in enumerate(flow.tries):
             sent.attempt.agent, sent.attempt.step, sent.attempt.retry = sender.agent, sender.step, sender.retry + number
 
+    def _follow_the_format(self, flow: Flow, answered_as: str | None) -> None:
+        """A header's format is applied to all its attempts. It may be learned late, and is wrong for another model."""
+        self._first_model = self._first_model or answered_as
+        self._has_several_models |= bool(answered_as) and answered_as != self._first_model
+        format = None if self._has_several_models else self._format or flow.server.formats.settled(flow.model)
+        if format is not self._format and isinstance(self._out, Archive):
+            self._out.seal()
+        self._format = format
+
     def _keep(self, flow: Flow) -> None:
+        if not (self._settings.chosen_format or self._router.has_several):
+            self._follow_the_format(flow, flow.tries[0].attempt.reply.model)
         is_whole = self._keeps_whole(flow)
         for sent in flow.tries:
             self._write(flow, sent, is_whole=is_whole)

@@ -90,7 +90,7 @@ class Archive:
         except (SwarmError, OSError) as error:
             self._failure, self._paused_until = str(error), time.monotonic() + _PAUSE_SECONDS
             # A torn record must stay the last of its file.
-            self._seal()
+            self.seal()
             raise SwarmError(self._failure) from None
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class Archive:
             self._restore_if_lost()
             if self.next_segment == 1:
                 self._writer = self._new_segment()  # Even without traffic it is a run folder.
-        self._seal()
+        self.seal()
         self._lock.release()
         self.gaps.closed = True
         self.write_gaps()
@@ -120,7 +120,7 @@ class Archive:
         has_header = self.next_segment == 1 or self._header.exists()
         if has_header and (self._writer.is_in_place() if self._writer else self._is_last_segment_there()):
             return
-        self._seal()
+        self.seal()
         if is_run_folder(self.folder) and read_header(self.folder).run.kind != "proxy":
             raise SwarmError(f"{self.folder} was replaced by the folder of another run.")
         if any((self.folder / name).exists() for name in (*_SEGMENT_FILES, layout.SEGMENTS_FOLDER)):
@@ -157,7 +157,8 @@ class Archive:
         self.next_segment += 1
         return writer
 
-    def _seal(self) -> None:
+    def seal(self) -> None:
+        """End the segment, so that the next record gets a new header."""
         if writer := self._writer:
             writer.close()
             self._writer = None
@@ -173,7 +174,7 @@ class Archive:
             self._sealed_bytes -= size
             self._delete(oldest)
         if writer.size >= self._max_bytes // _SEGMENTS_WITHIN_THE_LIMIT:
-            self._seal()
+            self.seal()
 
     @property
     def _room(self) -> int:

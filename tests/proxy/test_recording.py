@@ -8,6 +8,8 @@ from swarm.errors import SwarmError
 from swarm.proxy.server import Hooks
 from swarm.record import RunInfo, RunWriter, open_run
 from swarm.repairs.settings import NO_REPAIRS
+from tests.formats.templates import ACME
+from tests.session.test_model_formats import serve_template
 from tests.support.server import MODEL, Answer, chat_answer, chat_events, error_answer, json_answer, one_call_then_done
 
 RAW = "Hm.</think><|tool_calls_section_begin|><|tool_call_begin|>functions_Read_1<|tool_call_argument_begin|>{}"
@@ -238,3 +240,20 @@ async def test_each_of_many_keys_is_removed(server, proxied, http, tmp_path):
         for key in (f"sk-test-Zq8{number:04}" for number in [*range(40), 0]):
             await (await http.post(f"{proxy.url}/chat/completions", json=body(key), headers={"X-Api-Key": key})).read()
     assert [b"sk-test" in attempt.exchange().request for attempt in open_run(tmp_path).attempts()] == [False] * 41
+
+
+async def test_a_format_that_is_learned_late_judges_its_own_models_stored_replies(server, proxied, tmp_path):
+    def answer(model, *events):
+        return Answer([each.replace(MODEL.encode(), model.encode()) for each in events])
+
+    serve_template(server, ACME)
+    healthy, lost = chat_events(text="Done."), chat_events(raw="<call>Glob {broken</call><|done|>")
+    server.play(answer("acme", *healthy), answer("acme", *lost), answer(MODEL, *SWALLOWED.chunks))
+    async with proxied(NO_REPAIRS, tmp_path) as (proxy, send):
+        for recorded, model in enumerate(("acme", "acme", MODEL), 1):
+            await send(body(f"task {recorded}") | {"model": model})
+            while proxy.counters["attempts_recorded"] < recorded:
+                await asyncio.sleep(0.01)
+
+    causes = [judged.verdict.cause for judged in judge_recording(open_run(tmp_path))]
+    assert causes == ["none", "model_bad_arguments", "bad_call_id"]
