@@ -53,6 +53,7 @@ _HARMLESS_ARGUMENTS: dict[str, dict[str, Any]] = {
     "read_file": {"path": "README.md"},
     "bash": {"command": "echo looking around"},
     "shell": {"command": "echo looking around"},
+    "grep": {"pattern": "README"},
 }
 _PLACEHOLDERS: dict[str, Any] = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 
@@ -129,7 +130,9 @@ def _explore(names: Sequence[str], turns: Sequence[SeenTurn], rng: random.Random
     latest = [turn.calls for turn in turns if turn.calls][-_FOREIGN_STEPS:]
     if not choices or sum(_as_written(calls[0]) in own_arguments for calls in latest) == _FOREIGN_STEPS:
         return Move("That is enough to answer.", "I looked around and changed nothing: the lab's model is scripted.")
-    return _announce("I need to see more before I can answer.", [rng.choice(choices)], rng)
+    # The proxy delivers no retried call that equals the one just made, so a repeat could never be cured.
+    others = [call for call in choices if not latest or _as_written(call) != _as_written(latest[-1][0])]
+    return _announce("I need to see more before I can answer.", [rng.choice(others or choices)], rng)
 
 
 def _arguments(name: str, schema: Any) -> dict[str, Any]:

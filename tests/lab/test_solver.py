@@ -84,3 +84,12 @@ def test_without_tools_it_answers():
 def test_the_lead_names_the_agents_that_failed():
     (move,) = solve(lead_prompt({"agent-1": "Rename the function `a` to `b`: done.", "agent-2": None}), Workspace({}))
     assert move.text == "1 of 2 agents finished their tasks. No report came from agent-2."
+
+
+@pytest.mark.parametrize("tools", [["Read", "Grep", "Write", "Edit"], ["Glob", "Read"]])
+def test_an_unknown_task_never_gets_the_same_call_twice_in_a_row(tools):
+    turns, rng, made = [SeenTurn("user", "Explain this project.")], random.Random(0), []
+    while calls := next_move(tools, turns, rng).calls:
+        turns += [SeenTurn("assistant", calls=calls), SeenTurn("tool", "Nothing.")]
+        made.append(calls[0].name)
+    assert made in (tools[:2] * 2, tools[1::-1] * 2)
