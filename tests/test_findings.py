@@ -40,21 +40,30 @@ def test_what_the_page_says_of_the_real_agents_beside_their_table():
     agents = pd.read_csv(TABLES / "real-agents.csv")
     solved = agents.pivot(index=["block", "agent"], columns="arm", values="solved")
     ours = solved["swarm proxy"]
-    disagreements = [((ours & ~solved[arm]).sum(), (solved[arm] & ~ours).sum()) for arm in ("no proxy", "plain retry")]
-    assert (len(solved), disagreements) == (2 * 12, [(7, 0), (8, 2)])
-    changes_files = solved.index.get_level_values("agent").str.removeprefix("agent-").astype(int) % 4 >= 2
-    assert solved[changes_files][["forge-guardrails", "swarm proxy"]].sum().tolist() == [5, 5]
-    assert not agents.query("arm == 'forge-guardrails'").completed.any()
+    alone = solved["no proxy"]
+    assert (len(solved), (ours & ~alone).sum(), (alone & ~ours).sum()) == (4 * 12, 13, 5)
 
 
-def test_every_replay_format_that_changes_the_prompt_raised_the_chance_of_a_stop():
+def test_continuing_is_the_cheapest_step_and_the_ladder_cured_every_stop():
+    tries = pd.read_csv(TABLES / "stop-cures.csv").groupby("cure")
+    counts, tokens = tries.sound.agg(["sum", "size"]), tries.tokens.mean()
+    assert counts.loc[["continue", "the default ladder"]].to_numpy().tolist() == [[19, 25], [26, 26]]
+    assert round(tokens["ask again"] / tokens["continue"]) == 10
+
+
+def test_only_a_kept_failed_turn_raised_the_chance_of_a_stop_in_every_context():
     chances = pd.read_csv(TABLES / "stop-chances.csv")
     changed = chances.query("prompt_changed").pivot(index="context", columns="arm", values="chance")
-    baseline = chances.query("arm == 'baseline'").set_index("context").chance[changed.index]
+    baseline = chances.query("arm == 'baseline'").set_index("context").chance
+    assert len(baseline) == 50
     assert list(changed) == ["failed turn kept", "failed turn kept, inline", "reasoning inline"]
-    assert changed.gt(baseline, axis=0).sum().tolist() == [6, 6, 6]
-    assert not chances.samples.any()
+    assert changed.gt(baseline[changed.index], axis=0).all().tolist() == [True, False, False]
 
 
-def test_the_cures_rest_on_five_runs_of_two_agents():
-    assert set(pd.read_csv(TABLES / "cures.csv").agents) == {5 * 2}
+def test_sampling_agrees_with_the_exact_chance():
+    samples = pd.read_csv(TABLES / "stop-samples.csv")
+    assert (samples.stops.sum(), samples.samples.sum(), samples.stops.min()) == (138, 300, 14)
+
+
+def test_the_cures_rest_on_nine_runs_of_two_agents():
+    assert set(pd.read_csv(TABLES / "cures.csv").agents) == {9 * 2}
