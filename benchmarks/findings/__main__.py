@@ -21,7 +21,7 @@ def page(work: Path, tables: Path) -> None:
     figures.draw(tables)
 
 
-USUAL = (measure.lab, measure.client, measure.load, measure.parity, wire.wire, cures.cures, cures.client_cures, page)
+USUAL = (measure.lab, measure.client, measure.load, measure.parity, wire.wire, cures.cures, page)
 ON_REAL_WEIGHTS = (measure.weights_speed, agents.real_agents, thinking.real_stops)
 FROM_PARTIAL_RUNS = (cures.cures_table, agents.agents_tables, thinking.thinking_tables)
 

@@ -1,4 +1,4 @@
-"""Measure the cures side by side on the scripted model, with the built-in agents and with the real kimi-code."""
+"""Measure the cures side by side on the scripted model."""
 
 from pathlib import Path
 
@@ -16,11 +16,6 @@ def cures(work: Path, tables: Path) -> None:
 def cures_table(work: Path, tables: Path) -> None:
     """Write the table from the blocks that have been run so far."""
     _cells_of(work / "cures").to_csv(tables / "cures.csv")
-
-
-def client_cures(work: Path, tables: Path) -> None:
-    swarm("experiment", Path(__file__).with_name("client-cures.toml"), "--out", work / "client-cures")
-    _cells_of(work / "client-cures").to_csv(tables / "client-cures.csv")
 
 
 def _cells_of(experiment: Path) -> pd.DataFrame:
