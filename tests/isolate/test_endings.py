@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -71,14 +72,16 @@ async def test_a_request_for_endings_costs_one_of_the_budget(budget):
 
 
 def stop_on_reasoning(server, *, thinking_decides=False, obeys_n=True):
-    """Replayed reasoning makes one reply in five stop."""
-    rng = random.Random(0)
+    """Replayed reasoning makes every fifth reply stop. The first two stop too, so it surely fails without load."""
+    seen = Counter()
 
     def respond(body):
         prompt = "".join(map(chr, body["prompt"])) if "prompt" in body else f"{json.dumps(body['messages'])}<think>"
 
         def stops():
-            return "Next." in prompt and rng.random() < 0.2
+            kind = (re.sub(r"Reference \d+", "Reference", prompt), body.get("stream"))
+            seen[kind] += 1
+            return "Next." in prompt and (seen[kind] % 5 == 0 or seen.total() <= 2)
 
         if "n" in body:
             assert prompt.endswith("<think>Hm.</think>")
@@ -110,7 +113,7 @@ async def test_the_result_keeps_endings_apart_from_whole_replies(server, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("server_kind", "load", "most_asked"), [({}, 0, 0), ({"thinking_decides": True}, 1, 2), ({"obeys_n": False}, 1, 2)]
+    ("server_kind", "load", "most_asked"), [({}, 0, 0), ({"thinking_decides": True}, 1, 1), ({"obeys_n": False}, 1, 1)]
 )
 async def test_whole_replies_give_the_proof_where_endings_cannot(server, tmp_path, server_kind, load, most_asked):
     stop_on_reasoning(server, **server_kind)
